@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, V
 from pydantic import model_validator as validator
 
 from dgdeploy import __version__
-from dgdeploy.choices import Norm, Precision
+from dgdeploy.choices import Precision
 from dgdeploy.errors import DgdeployError
 
 FORMAT_VERSION = 1
@@ -50,7 +50,7 @@ class Preprocessing(Record):
 
 class Architecture(Record):
     backbone: str
-    norm: Norm
+    norm: str
 
 
 class FeatureStatistics(Record):

@@ -23,6 +23,16 @@ class Sample:
     domain: str
     label: str
 
+    @property
+    def source(self) -> Path:
+        """What `load_pixels` takes."""
+        return self.path
+
+    @property
+    def name(self) -> str:
+        """What messages and reports call it."""
+        return str(self.path)
+
 
 @dataclass(frozen=True)
 class Folders:

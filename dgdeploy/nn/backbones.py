@@ -18,7 +18,7 @@ STYLE_NORM_STAGES = ("layer1", "layer2", "layer3")
 
 def create_model(
     backbone: str,
-    norm: Norm = "none",
+    norm: str = "none",
     num_classes: int = 1000,
     pretrained: bool = False,
     *,
@@ -91,7 +91,7 @@ def _wrong_weights(weights: object, name: str, reason: str) -> DgdeployError:
     )
 
 
-def _with_norm(model: nn.Module, norm: Norm, backbone: str) -> nn.Module:
+def _with_norm(model: nn.Module, norm: str, backbone: str) -> nn.Module:
     if norm == "none":
         return model
     shortcuts = [module for name, module in model.named_modules() if name.endswith(".downsample")]

@@ -26,7 +26,7 @@ class ImageStore:
         shape = (preprocessing.height, preprocessing.width, 3)
         self._cache = np.empty((min(len(samples), int(budget_bytes // np.prod(shape))), *shape), np.uint8)
         self.samples: list[Sample] = []
-        loaded = load_many((sample.path for sample in samples), preprocessing)
+        loaded = load_many((sample.source for sample in samples), preprocessing)
         with progress(f"Reading {name} images", len(samples)) as advance:
             for sample, (_, pixels) in zip(samples, loaded, strict=True):
                 advance(1)
