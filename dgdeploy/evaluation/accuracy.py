@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dgdeploy.choices import Layout
-from dgdeploy.data.folders import domain_name, in_order, read_folders
+from dgdeploy.data.datasets import read_dataset
+from dgdeploy.data.folders import domain_name, in_order
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.progress import progress
 from dgdeploy.runtime.classifier import Classifier
@@ -39,7 +40,7 @@ def evaluate(
     layout: Layout | None = None,
     batch_size: int | None = None,
 ) -> Evaluation:
-    folders = read_folders(Path(data), layout, domains=domains, classes=classifier.classes)
+    folders = read_dataset(Path(data), layout, domains=domains, classes=classifier.classes)
     wanted = folders.require_domains(domains) or folders.domains
     known = set(classifier.classes)
     chosen = [sample for sample in folders.samples if sample.domain in wanted]
@@ -55,13 +56,13 @@ def evaluate(
     counts: Counter[str] = Counter()
     right: Counter[str] = Counter()
     unreadable = {}
-    predictions = classifier.predict_files((sample.path for sample in samples), batch_size=batch_size)
+    predictions = classifier.predict_files((sample.source for sample in samples), batch_size=batch_size)
     with progress("Evaluating", len(samples)) as advance:
         for sample, prediction in zip(samples, predictions, strict=True):
             advance(1)
             if prediction.error:
-                log.warning("Leaving out %s: %s", sample.path, prediction.error)
-                unreadable[str(sample.path)] = prediction.error
+                log.warning("Leaving out %s: %s", sample.name, prediction.error)
+                unreadable[sample.name] = prediction.error
                 continue
             counts[sample.domain] += 1
             right[sample.domain] += prediction.label == sample.label
