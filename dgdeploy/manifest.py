@@ -10,8 +10,9 @@ from pydantic import model_validator as validator
 from dgdeploy import __version__
 from dgdeploy.choices import Precision
 from dgdeploy.errors import DgdeployError
+from dgdeploy.migrations import migrated
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_MANIFEST_BYTES = 16 * 2**20
 MAX_IMAGE_SIDE = 8192
 ONNX_METADATA_KEY = "dgdeploy.manifest"
@@ -24,6 +25,11 @@ Side = Annotated[int, Field(gt=0, le=MAX_IMAGE_SIDE)]
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @validator(mode="before")
+    @classmethod
+    def _stored_records_are_migrated(cls, fields: Any, info: ValidationInfo) -> Any:
+        return migrated(cls.__name__, fields) if info.context == "stored" and isinstance(fields, dict) else fields
 
     @validator(mode="after")
     def _stored_records_are_whole(self, info: ValidationInfo) -> Any:
@@ -120,6 +126,7 @@ class Manifest(Record):
     versions: dict[str, str]
     classifier: ClassifierInfo | None = None
     export: ExportInfo | None = None
+    weights_sha256: str | None = None  # of a run's weights file; None for an export, and for a run of format 1
 
     @validator(mode="after")
     def _kind_matches_content(self) -> Any:
@@ -140,7 +147,7 @@ StoredRecord = TypeVar("StoredRecord", bound=Record)
 
 
 def parse_stored(record: type[StoredRecord], text: str | bytes, source: object) -> StoredRecord:
-    """Read a record that has a `format_version`. `source` names where it came from, for errors."""
+    """Read a record of this format or an earlier one. `source` names where it came from, for errors."""
     remedy = "Copy it again from where it was made, or make it again."
     if len(text) > MAX_MANIFEST_BYTES:
         raise DgdeployError(f"The manifest of {source} is over the limit of {MAX_MANIFEST_BYTES >> 20} MiB", remedy)

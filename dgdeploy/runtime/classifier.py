@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 
 import numpy as np
@@ -34,6 +34,17 @@ class Prediction:
     @property
     def confidence(self) -> float | None:
         return self.top[0][1] if self.top else None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Scores:
+    """All that the model says about one image. The arrays are empty if there is an error."""
+
+    path: str | None
+    logits: np.ndarray = field(default_factory=lambda: np.empty(0))
+    probabilities: np.ndarray = field(default_factory=lambda: np.empty(0))  # calibrated, in the order of the classes
+    features: np.ndarray = field(default_factory=lambda: np.empty(0))
+    error: str | None = None
 
 
 class Classifier:
@@ -71,17 +82,21 @@ class Classifier:
         self, sources: Iterable[ImageSource], *, top_k: int = 1, batch_size: int | None = None
     ) -> Iterator[Prediction]:
         """As `predict`, for sources that are each exactly one image."""
+        return (self._prediction(scores, top_k) for scores in self.score_files(sources, batch_size=batch_size))
+
+    def score_files(self, sources: Iterable[ImageSource], *, batch_size: int | None = None) -> Iterator[Scores]:
+        """Each source's probabilities and features, or its error, in order. Each source is exactly one image."""
         size = self._default_batch_size() if batch_size is None else batch_size
         if size < 1:
             raise DgdeployError(f"The batch size is {size}", "Make it 1 or more.")
         loaded = load_many(sources, self.info.preprocessing, ahead=2 * max(size, usable_cores()))
-        earlier: Iterator[Prediction] = iter(())
+        earlier: Iterator[Scores] = iter(())
         while batch := list(islice(loaded, size)):
             readable = [pixels for _, pixels in batch if isinstance(pixels, np.ndarray)]
             # Submitted before the earlier batch is collected, so that an engine's copies overlap its compute.
             pending = self.session.submit(self.feeds(np.stack(readable))) if readable else None
             yield from earlier
-            earlier = self._collect(batch, pending, top_k)
+            earlier = self._collect(batch, pending)
         yield from earlier
 
     def run(self, pixels: np.ndarray) -> Tensors:
@@ -106,28 +121,30 @@ class Classifier:
         image_pixels = self.info.preprocessing.height * self.info.preprocessing.width
         return int(np.clip(CPU_BATCH_PIXELS * usable_cores() // 2 // image_pixels, 1, GPU_BATCH))
 
-    def _collect(
-        self, batch: list[tuple[ImageSource, Loaded]], pending: Pending | None, top_k: int
-    ) -> Iterator[Prediction]:
-        rows = iter(pending()["logits"] if pending else ())
+    def _collect(self, batch: list[tuple[ImageSource, Loaded]], pending: Pending | None) -> Iterator[Scores]:
+        outputs = pending() if pending else {"logits": np.empty(0), "features": np.empty(0)}
+        rows = zip(outputs["logits"], outputs["features"], strict=True)
         for source, pixels in batch:
             path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
             if isinstance(pixels, np.ndarray):
-                yield self._prediction(path, next(rows), top_k)
+                yield self._scores(path, *next(rows))
             else:
-                yield Prediction(path, error=str(pixels))
+                yield Scores(path, error=str(pixels))
 
-    def _prediction(self, path: str | None, logits: np.ndarray, top_k: int) -> Prediction:
+    def _scores(self, path: str | None, logits: np.ndarray, features: np.ndarray) -> Scores:
         if len(logits) != len(self.classes):
             raise DgdeployError(
                 f"{self.session.path} returns {len(logits)} logits for {len(self.classes)} classes", "Export it again."
             )
         if not np.isfinite(logits).all():
-            return Prediction(path, error="The model's output is not finite. Use an fp32 export.")
+            return Scores(path, error="The model's output is not finite. Use an fp32 export.")
         odds = np.exp((logits.astype(np.float64) - logits.max()) / (self.info.temperature or 1))
-        best = np.argsort(-logits, kind="stable")[:top_k]
-        confidences = (odds[best] / odds.sum()).tolist()
-        return Prediction(path, tuple(zip((self.classes[index] for index in best), confidences, strict=True)))
+        return Scores(path, logits, odds / odds.sum(), features)
+
+    def _prediction(self, scores: Scores, top_k: int) -> Prediction:
+        best = np.argsort(-scores.logits, kind="stable")[:top_k]
+        top = zip((self.classes[index] for index in best), scores.probabilities[best].tolist(), strict=True)
+        return Prediction(scores.path, tuple(top), scores.error)
 
 
 def feeds_for(spec: TensorSpec, pixels: np.ndarray, preprocessing: Preprocessing) -> Tensors:

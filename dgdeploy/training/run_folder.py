@@ -29,6 +29,16 @@ class Validation(Record):
     train_loss: float
     val_loss: float
     val_accuracy: float
+    augmented_val_accuracy: float | None = None
+    augmented_val_loss: float | None = None
+    figures: dict[str, float] = Field(default_factory=dict)  # style weights, and the method's own losses
+
+    @property
+    def merit(self) -> tuple[bool, float, float]:
+        """What the best checkpoint is chosen by. Augmented figures do not compare with plain ones, so they outrank."""
+        if self.augmented_val_accuracy is None or self.augmented_val_loss is None:
+            return False, self.val_accuracy, -self.val_loss
+        return True, self.augmented_val_accuracy, -self.augmented_val_loss
 
 
 class History(Record):
@@ -42,7 +52,7 @@ class History(Record):
 
     @property
     def best(self) -> Validation:
-        return max(self.validations, key=lambda validation: (validation.val_accuracy, -validation.val_loss))
+        return max(self.validations, key=lambda validation: validation.merit)
 
     @property
     def validations_since_best(self) -> int:
@@ -148,6 +158,12 @@ class RunFolder:
                 return {name: file.get_tensor(name) for name in file.keys()}, history  # noqa: SIM118
         except SafetensorError as error:
             raise DgdeployError(f"{self.path / STATE} is damaged", "Start again with --force.") from error
+
+    def validations(self) -> list[Validation]:
+        """The metrics log, which is empty until the first validation."""
+        file = self.path / METRICS
+        lines = file.read_bytes().splitlines() if file.exists() else []
+        return [parse_stored(Validation, line, file) for line in lines]
 
     def finish(self, result: TrainingResult) -> None:
         write_text(self.path / RESULT, result.model_dump_json(indent=2))

@@ -39,3 +39,14 @@ def test_an_endless_stream_is_read_only_a_little_ahead(classifier):
 def test_a_model_with_no_classes_is_refused(linear_onnx):
     with pytest.raises(DgdeployError, match="not a dgdeploy classifier"):
         Classifier.load(linear_onnx, device="cpu")
+
+
+def test_scores_hold_what_predictions_are_made_of(classifier, tiny_data):
+    sources = [tiny_data / "day/bars/day0.png", tiny_data / "day/bars", np.zeros((8, 8, 3), np.uint8)]
+    first, folder, array = classifier.score_files(sources, batch_size=2)
+    assert (first.error, array.error, array.path, folder.probabilities.size) == (None, None, None, 0)
+    assert folder.error
+    assert first.probabilities.sum() == pytest.approx(1)
+    assert first.probabilities.max() == pytest.approx(next(classifier.predict(sources[0])).confidence)
+    assert first.features.ndim == 1
+    assert first.features.shape == array.features.shape
