@@ -27,12 +27,16 @@ def to_eight_bits(samples: np.ndarray, least_depth: BitDepth) -> np.ndarray:
     return np.rint(samples.astype(np.float32) * (255 / white)).astype(np.uint8)
 
 
-def usual_bit_depth(paths: Sequence[Path]) -> BitDepth:
+def usual_bit_depth(sources: Sequence[Path | np.ndarray]) -> BitDepth:
     """The depth of a data set, so that its dark frames stay dark. A hot pixel in a few frames does not set it."""
     depths = []
-    for path in spread(paths, SURVEYED_FILES):
+    for source in spread(sources, SURVEYED_FILES):
+        if isinstance(source, np.ndarray):
+            if source.itemsize > 1:
+                depths.append(_depth_for(np.atleast_3d(source)[..., :3].max()))
+            continue
         # Pillow's ways of reporting another format, or damage, which is reported when the file is decoded.
-        with suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError), path.open("rb") as file:
+        with suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError), source.open("rb") as file:
             image = Image.open(file, formats=DEEP_FORMATS)
             if is_deep_colour(image):
                 depths.append(_depth_for(deep_colour_samples(file)[..., :3].max()))

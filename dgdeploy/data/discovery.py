@@ -37,16 +37,20 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def images_under(folder: Path) -> Iterator[Path]:
-    """Every image at any depth, in a fixed order. Links are followed, except back into a folder above."""
-    real = folder.resolve()
+    """Every image at any depth, in a fixed order."""
     passed_over, example = 0, None
-    for path in _files_under(folder, {*real.parents, *folder.absolute().parents}):
+    for path in files_under(folder):
         if is_image_name(path.name):
             yield path
         else:
             passed_over, example = passed_over + 1, example or path
     if passed_over:
         log.info("Passed over %d file(s) without an image extension, such as %s", passed_over, example)
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """Links are followed, except back into a folder above."""
+    return _files_under(folder, {*folder.resolve().parents, *folder.absolute().parents})
 
 
 def _files_under(folder: Path, above: set[Path]) -> Iterator[Path]:

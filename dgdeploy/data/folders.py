@@ -2,14 +2,13 @@
 
 import logging
 import os
-import unicodedata
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection
 from pathlib import Path
 
 from dgdeploy.choices import Layout, require_choice
-from dgdeploy.data.discovery import entries, images_under, is_image_name, natural_order, require_folder
+from dgdeploy.data.discovery import entries, files_under, images_under, is_image_name, require_folder
 from dgdeploy.data.run_images import RUN_MARKER
+from dgdeploy.data.samples import Folders, Sample, canonical, in_order, require_one_spelling
 from dgdeploy.errors import DgdeployError, listing, suggestion
 
 log = logging.getLogger(__name__)
@@ -17,49 +16,13 @@ log = logging.getLogger(__name__)
 SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
-    path: Path
-    domain: str
-    label: str
-
-    @property
-    def source(self) -> Path:
-        """What `load_pixels` takes."""
-        return self.path
-
-    @property
-    def name(self) -> str:
-        """What messages and reports call it."""
-        return str(self.path)
-
-
-@dataclass(frozen=True)
-class Folders:
-    domains: list[str]
-    samples: list[Sample]
-    empty: list[Sample]  # class folders with no image in them
-
-    def require_domains(self, names: Iterable[str]) -> list[str]:
-        wanted = in_order(map(canonical, names))
-        for name in wanted:
-            if name not in self.domains:
-                raise DgdeployError(f"There is no domain {name!r} in the data", suggestion(name, self.domains))
-        return wanted
-
-
-def canonical(name: str) -> str:
-    """One spelling for a name, however the file system composes its accents."""
-    return unicodedata.normalize("NFC", name)
-
-
 def domain_name(root: Path) -> str:
     """The name of the one domain in a folder of classes."""
     return canonical(Path(os.path.abspath(root)).name)  # noqa: PTH100 - resolve() would follow links
 
 
-def in_order(names: Iterable[str]) -> list[str]:
-    return sorted(set(names), key=natural_order)
+def has_image_folders(root: Path) -> bool:
+    return any(is_image_name(path.name) for folder in _tree(root) for path in files_under(folder))
 
 
 def read_folders(
@@ -67,8 +30,7 @@ def read_folders(
 ) -> Folders:
     """List a tree without opening its images. Known `domains` or `classes` settle the layout if it is not given."""
     require_folder(root)
-    listed = ((outer, _subfolders(outer)) for outer in _subfolders(root))
-    tree = {outer: inners for outer, inners in listed if not _is_output(outer, inners)}
+    tree = _tree(root)
     if not tree:
         raise DgdeployError(
             f"{root} has no class folders", "Arrange it as <domain>/<class>/<image> or <class>/<image>."
@@ -93,8 +55,8 @@ def read_folders(
                 layout,
                 listing(strays, 3),
             )
-    _require_one_spelling("domain", (group.domain for group in groups))
-    _require_one_spelling("class", (group.label for group in groups))
+    require_one_spelling("domain folders", (group.domain for group in groups))
+    require_one_spelling("class folders", (group.label for group in groups))
     samples, empty = [], []
     for group in groups:
         found = [Sample(path, group.domain, group.label) for path in images_under(group.path)]
@@ -103,6 +65,11 @@ def read_folders(
     if not samples:
         raise DgdeployError(f"{root} has no images when read as {layout}/<image>", "Check the folder and --layout.")
     return Folders(in_order(group.domain for group in groups), samples, empty)
+
+
+def _tree(root: Path) -> dict[Path, list[Path]]:
+    listed = ((outer, _subfolders(outer)) for outer in _subfolders(root))
+    return {outer: inners for outer, inners in listed if not _is_output(outer, inners)}
 
 
 def _groups(root: Path, tree: dict[Path, list[Path]], layout: Layout) -> list[Sample]:
@@ -146,15 +113,6 @@ def _settle_layout(root: Path, tree: dict[Path, list[Path]], domains: set[str], 
         f"as class/domain they are {listing(outer)}",
         "Pass --layout domain/class, class/domain or class, or name a domain with --target or --source.",
     )
-
-
-def _require_one_spelling(kind: str, names: Iterable[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in names:
-        if (other := seen.setdefault(name.casefold().strip(), name)) != name:
-            raise DgdeployError(
-                f"The {kind} folders {other!r} and {name!r} differ only in case or spaces", "Rename one of them."
-            )
 
 
 def _name(folder: Path) -> str:

@@ -10,7 +10,7 @@ RUN_MARKER = ".dgdeploy-run"
 
 
 class ListedImage(Record):
-    path: str
+    path: str  # `<file>#<row>` for an image in an array
     domain: str
     label: str
 

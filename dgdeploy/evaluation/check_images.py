@@ -7,13 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from dgdeploy.data.copies import content_digest
+from dgdeploy.data.datasets import read_described
+from dgdeploy.data.datasets.names import find_again
 from dgdeploy.data.discovery import expand, require_folder
 from dgdeploy.data.folders import read_folders
 from dgdeploy.data.patterns import generated_images
 from dgdeploy.data.pixels import load_many
 from dgdeploy.data.run_images import RUN_IMAGES, ListedImage, read_run_images
 from dgdeploy.errors import DgdeployError
-from dgdeploy.files import digest, file_digest
 from dgdeploy.manifest import Preprocessing
 
 log = logging.getLogger(__name__)
@@ -27,19 +29,18 @@ class CheckImage:
     name: str
     domain: str | None = None
     label: str | None = None
-
-    @property
-    def generated(self) -> bool:
-        return isinstance(self.source, np.ndarray)
+    generated: bool = False
 
     def digest(self) -> str:
-        if isinstance(self.source, np.ndarray):
-            return digest(self.source.tobytes())
-        return file_digest(self.source) if self.source.is_file() else ""
+        return content_digest(self.source)
 
 
 def in_folder(folder: Path, classes: Collection[str]) -> list[CheckImage]:
     """Every image under `folder`, with its domain and label where the folders give them."""
+    if described := read_described(folder):
+        return [
+            CheckImage(s.source, s.name, s.domain, s.label if s.label in classes else None) for s in described.samples
+        ]
     require_folder(folder)
     try:
         labelled = {sample.path: sample for sample in read_folders(folder, classes=classes).samples}
@@ -73,7 +74,7 @@ def for_parity(
         return validation
     log.info("Checking on generated images, since no real ones are at hand; --data DIR gives a stronger check")
     arrays = generated_images(GENERATED_COUNT, size.height, size.width)
-    return [CheckImage(array, f"generated image {index}") for index, array in enumerate(arrays)]
+    return [CheckImage(array, f"generated image {index}", generated=True) for index, array in enumerate(arrays)]
 
 
 def readable(images: Sequence[CheckImage], preprocessing: Preprocessing) -> tuple[list[CheckImage], np.ndarray]:
@@ -93,4 +94,5 @@ def _loaded(images: Sequence[CheckImage], preprocessing: Preprocessing) -> Itera
 
 
 def _still_there(listed: Sequence[ListedImage]) -> list[CheckImage]:
-    return [CheckImage(Path(i.path), i.path, i.domain, i.label) for i in listed if Path(i.path).is_file()]
+    found = zip(listed, find_again(image.path for image in listed), strict=True)
+    return [CheckImage(source, i.path, i.domain, i.label) for i, source in found if source is not None]

@@ -31,7 +31,7 @@ class ImageStore:
             for sample, (_, pixels) in zip(samples, loaded, strict=True):
                 advance(1)
                 if not isinstance(pixels, np.ndarray):
-                    log.warning("Leaving out %s: %s", sample.path, pixels)
+                    log.warning("Leaving out %s: %s", sample.name, pixels)
                     continue
                 if len(self.samples) < len(self._cache):
                     self._cache[len(self.samples)] = pixels
@@ -67,11 +67,12 @@ class ImageStore:
             return self._cache[indices]
         batch = np.empty((len(indices), *self._cache.shape[1:]), np.uint8)
         batch[cached] = self._cache[indices[cached]]
-        loaded = load_many((self.samples[index].path for index in indices[~cached]), self._preprocessing)
-        for row, (path, pixels) in zip(np.flatnonzero(~cached), loaded, strict=True):
+        samples = [self.samples[index] for index in indices[~cached]]
+        loaded = load_many((sample.source for sample in samples), self._preprocessing)
+        for row, sample, (_, pixels) in zip(np.flatnonzero(~cached), samples, loaded, strict=True):
             if not isinstance(pixels, np.ndarray):
                 raise DgdeployError(
-                    f"{path!s} changed during training ({pixels.cause})", "Restore it, and pass --resume."
+                    f"{sample.name} changed during training ({pixels.cause})", "Restore it, and pass --resume."
                 )
             batch[row] = pixels
         return batch

@@ -3,18 +3,22 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from dgdeploy.choices import Layout
-from dgdeploy.data.folders import Folders, Sample, in_order, read_folders
+from dgdeploy.data.copies import content_digest, copies_among
+from dgdeploy.data.datasets import read_dataset
+from dgdeploy.data.run_images import ListedImage, RunImages
+from dgdeploy.data.samples import Folders, Sample, in_order
+from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
-from dgdeploy.files import file_digest
 from dgdeploy.tables import format_table
 from dgdeploy.training.recipe import Recipe
+
+LISTED_IMAGES = 2000
 
 
 @dataclass(frozen=True)
@@ -37,11 +41,11 @@ class Split:
 
     def digest(self) -> str:
         """Changes when an image is added, removed, relabelled or resized on disk, but not when the data moves."""
-        parts = [
-            [(sample.domain, sample.label, sample.path.name, sample.path.stat().st_size) for sample in samples]
-            for samples in (self.training, self.validation)
-        ]
+        parts = [list(map(_identity, samples)) for samples in (self.training, self.validation)]
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+    def run_images(self) -> RunImages:
+        return RunImages(digest=self.digest(), training=_listed(self.training), validation=_listed(self.validation))
 
     def table(self) -> str:
         """Image counts, with a row per class and a column per domain."""
@@ -69,7 +73,7 @@ def split_data(
     if val and val_domain:
         raise DgdeployError("Both --val and --val-domain were given", "Choose one.")
     validators = [val_domain] if val_domain else []
-    folders = read_folders(data, layout, domains=[*targets, *sources, *validators])
+    folders = read_dataset(data, layout, domains=[*targets, *sources, *validators])
     targets, sources, validators = map(folders.require_domains, (targets, sources, validators))
     if twice := [name for name, count in Counter([*targets, *sources, *validators]).items() if count > 1]:
         raise DgdeployError(
@@ -106,6 +110,19 @@ def require_trainable(split: Split) -> None:
         )
 
 
+def _identity(sample: Sample) -> tuple[str, str, str, int | str]:
+    # Unlike a file, an image in an array has the same size whatever it shows.
+    mark = content_digest(sample.source) if sample.stack else sample.path.stat().st_size
+    return sample.domain, sample.label, sample.path.name, mark
+
+
+def _listed(samples: Sequence[Sample]) -> list[ListedImage]:
+    return [
+        ListedImage(path=replace(sample, path=sample.path.resolve()).name, domain=sample.domain, label=sample.label)
+        for sample in spread(samples, LISTED_IMAGES)
+    ]
+
+
 def _require_no_empty_class(folders: Folders, sources: Collection[str]) -> None:
     for group in folders.empty:
         if group.domain in sources:
@@ -117,7 +134,7 @@ def _with_own_validation(
 ) -> tuple[list[Sample], list[Sample]]:
     """The user's folder validates. Its images leave the training set, and those of target domains are left out."""
     targets = {sample.domain for sample in held_out}
-    found = read_folders(folder, classes={sample.label for sample in training}).samples
+    found = read_dataset(folder, classes={sample.label for sample in training}).samples
     validation = _not_among([sample for sample in found if sample.domain not in targets], held_out)
     if not validation:
         raise DgdeployError(f"The validation folder {folder} is a target domain", "Validate on source images.")
@@ -128,19 +145,8 @@ def _with_own_validation(
 
 
 def _not_among(samples: Sequence[Sample], others: Sequence[Sample]) -> list[Sample]:
-    """Leave out links to the others and copies of them. Only files of equal size are compared."""
-    by_size: dict[int, list[Path]] = defaultdict(list)
-    for other in others:
-        if other.path.is_file():
-            by_size[other.path.stat().st_size].append(other.path)
-    digests_of_size = cache(lambda size: set(map(file_digest, by_size[size])))
-
-    def is_among(path: Path) -> bool:
-        return (
-            path.is_file() and (size := path.stat().st_size) in by_size and file_digest(path) in digests_of_size(size)
-        )
-
-    return [sample for sample in samples if not is_among(sample.path)]
+    copies = {sample for sample, _ in copies_among(samples, others)}
+    return [sample for sample in samples if sample not in copies]
 
 
 def _random_split(samples: Sequence[Sample], recipe: Recipe) -> tuple[list[Sample], list[Sample]]:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +12,6 @@ from torch import nn
 
 from dgdeploy.choices import Layout
 from dgdeploy.data.bit_depth import usual_bit_depth
-from dgdeploy.data.folders import Sample
-from dgdeploy.data.run_images import ListedImage, RunImages
-from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, first_line, listing
 from dgdeploy.manifest import Architecture, ClassifierInfo, Manifest, Preprocessing, versions_of
 from dgdeploy.nn.backbones import create_model, resolve_backbone
@@ -28,8 +25,6 @@ from dgdeploy.training.run_folder import History, RunFolder, TrainingResult
 from dgdeploy.training.split import Split, require_trainable, split_data
 
 log = logging.getLogger(__name__)
-
-LISTED_IMAGES = 2000
 
 
 def train(
@@ -64,7 +59,7 @@ def train(
     log.info("%s\nAugmentation: %s", split.table(), augment.describe(recipe))
     training, validation = _read_images(split, preprocessing, recipe)
     split = replace(split, training=training.samples, validation=validation.samples)
-    images = RunImages(digest=split.digest(), training=_listed(split.training), validation=_listed(split.validation))
+    images = split.run_images()
 
     with run.locked():
         if resuming:
@@ -115,7 +110,7 @@ def _network(recipe: Recipe, class_count: int, *, needs_weights: bool) -> nn.Mod
 def _preprocessing(network: nn.Module, recipe: Recipe, split: Split) -> Preprocessing:
     config = resolve_model_data_config(network)
     height, width = recipe.image_size
-    depth = max(recipe.bit_depth, usual_bit_depth([sample.path for sample in split.training]))
+    depth = max(recipe.bit_depth, usual_bit_depth([sample.source for sample in split.training]))
     if depth > 8:
         log.info("Reading 16-bit files as %d-bit data (bit_depth=%d)", depth, depth)
     return Preprocessing(height=height, width=width, mean=config["mean"], std=config["std"], bit_depth=depth)
@@ -135,13 +130,6 @@ def _read_images(split: Split, preprocessing: Preprocessing, recipe: Recipe) -> 
         )
     require_trainable(readable)
     return training, validation
-
-
-def _listed(samples: Sequence[Sample]) -> list[ListedImage]:
-    return [
-        ListedImage(path=str(sample.path.resolve()), domain=sample.domain, label=sample.label)
-        for sample in spread(samples, LISTED_IMAGES)
-    ]
 
 
 def _manifest(split: Split, preprocessing: Preprocessing, recipe: Recipe) -> Manifest:

@@ -1,0 +1,97 @@
+"""Labelled images and their names, whichever form the data has on disk."""
+
+import unicodedata
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from dgdeploy.data.discovery import natural_order
+from dgdeploy.errors import DgdeployError, suggestion
+
+ROW_MARK = "#"
+
+
+@dataclass(frozen=True)
+class ImageStack:
+    """The images of a file that holds many. They are read when the first one is wanted."""
+
+    read: Callable[[], np.ndarray]
+    image_shape: tuple[int, ...] | None = None  # given where the images are to be searched for copies
+
+    @cached_property
+    def images(self) -> np.ndarray:
+        return self.read()
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    path: Path
+    domain: str
+    label: str
+    row: int = 0  # in the stack, if the file holds one
+    stack: ImageStack | None = field(default=None, compare=False, repr=False)
+    group: str = ""  # images that share one stay on one side of the validation split
+
+    @property
+    def source(self) -> Path | np.ndarray:
+        """What `load_pixels` takes."""
+        return self.stack.images[self.row] if self.stack else self.path
+
+    @property
+    def name(self) -> str:
+        """What messages and reports call it."""
+        return f"{self.path}{ROW_MARK}{self.row}" if self.stack else str(self.path)
+
+
+@dataclass(frozen=True)
+class Folders:
+    domains: list[str]
+    samples: list[Sample]  # what each domain is scored on
+    empty: list[Sample] = field(default_factory=list)  # class folders with no image in them
+    training: list[Sample] | None = None  # where the publisher set them apart from `samples`
+    validation: list[Sample] = field(default_factory=list)  # likewise
+
+    @property
+    def trainable(self) -> list[Sample]:
+        """What each domain gives as a source."""
+        return self.samples if self.training is None else self.training
+
+    @property
+    def test_only(self) -> list[str]:
+        """The domains that were published for scoring alone, and cannot be sources."""
+        trained = self.domains if self.training is None else {sample.domain for sample in self.training}
+        return [name for name in self.domains if name not in trained]
+
+    def require_domains(self, names: Iterable[str]) -> list[str]:
+        wanted = in_order(map(canonical, names))
+        for name in wanted:
+            if name not in self.domains:
+                raise DgdeployError(f"There is no domain {name!r} in the data", suggestion(name, self.domains))
+        return wanted
+
+
+def stacked_samples(
+    path: Path, domain: str, labels: Iterable[object], stack: ImageStack, first_row: int = 0
+) -> list[Sample]:
+    return [Sample(path, domain, str(label), row, stack) for row, label in enumerate(labels, first_row)]
+
+
+def canonical(name: str) -> str:
+    """One spelling for a name, however the file system composes its accents."""
+    return unicodedata.normalize("NFC", name)
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    return sorted(set(names), key=natural_order)
+
+
+def require_one_spelling(kind: str, names: Iterable[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in dict.fromkeys(names):
+        if (other := seen.setdefault(name.casefold().strip(), name)) != name:
+            raise DgdeployError(
+                f"The {kind} {other!r} and {name!r} differ only in case or spaces", "Rename one of them."
+            )
