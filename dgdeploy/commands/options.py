@@ -14,4 +14,5 @@ BatchSize = Annotated[int | None, typer.Option(min=1, metavar="N", help="Images 
 DataLayout = Annotated[Layout | None, typer.Option(help="What the folders under DATA are.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace an existing output.")]
+Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a self-contained page.")]
 Half = Annotated[bool, typer.Option("--half", help="Run a run folder in FP16.")]
