@@ -71,9 +71,8 @@ def export_run(
     artifact = open_artifact(Path(run))
     if artifact.format != "run" or not (info := artifact.classifier):
         raise DgdeployError(f"{run} is not a run", "Export a folder that `dgdeploy train` wrote, or a .pt2 program.")
-    return _export(
-        load_network(artifact.path, info), info, path, artifact.path, data, lowering, precision, input_format
-    )
+    network = load_network(artifact.path, info, artifact.weights)
+    return _export(network, info, path, artifact.path, data, lowering, precision, input_format)
 
 
 def _export(

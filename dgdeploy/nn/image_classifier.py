@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load
 from torch import Tensor, nn
 
 from dgdeploy.choices import InputFormat
@@ -67,17 +67,17 @@ class ImageClassifier(nn.Module):
         return [m for m in modules if isinstance(m, nn.Linear)] or [m for m in modules if isinstance(m, nn.Conv2d)]
 
 
-def load_network(run: Path, info: ClassifierInfo) -> nn.Module:
-    """The best network of a run, in evaluation mode."""
+def load_network(run: Path, info: ClassifierInfo, weights: bytes) -> nn.Module:
+    """The best network of a run, in evaluation mode. `open_artifact` gives `info` and `weights` as a pair."""
     remedy = "Copy the whole run again, or train it again."
     if info.architecture is None:
         raise DgdeployError(f"The manifest of {run} names no architecture", remedy)
     size = (info.preprocessing.height, info.preprocessing.width)
     network = create_model(info.architecture.backbone, info.architecture.norm, len(info.classes), image_size=size)
     try:
-        network.load_state_dict(load_file(run / RUN_WEIGHTS))
-    except (OSError, SafetensorError, RuntimeError) as error:
-        cause = f"{run / RUN_WEIGHTS} is missing, damaged or from another model ({first_line(error)})"
+        network.load_state_dict(load(weights))
+    except (SafetensorError, RuntimeError) as error:
+        cause = f"{run / RUN_WEIGHTS} is damaged or from another model ({first_line(error)})"
         raise DgdeployError(cause, remedy) from error
     return network.eval()
 

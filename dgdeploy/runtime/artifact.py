@@ -11,6 +11,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import digest
 from dgdeploy.manifest import ONNX_METADATA_KEY, RUN_MANIFEST, ClassifierInfo, Manifest, TensorSpec, parse_stored
+from dgdeploy.runtime.checkpoint import has_checkpoint, read_checkpoint
 from dgdeploy.runtime.engine_record import EngineRecord, read_plan, read_record
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class Artifact:
     engine: EngineRecord | None = None
     plan: bytes = field(default=b"", repr=False)  # an engine's content, checked against its record
     altered: bool = False  # an ONNX graph that is not the one exported: damaged, or saved again by another tool
+    weights: bytes = field(default=b"", repr=False)  # a run's, checked against its manifest
 
     @property
     def classifier(self) -> ClassifierInfo | None:
@@ -40,9 +42,10 @@ def open_artifact(path: Path) -> Artifact:
     if not path.exists():
         raise DgdeployError(f"The model {path} does not exist", remedy)
     if path.is_dir():
-        if not (path / RUN_MANIFEST).is_file():
+        if not has_checkpoint(path):
             raise DgdeployError(f"{path} is not a run: it has no {RUN_MANIFEST}", remedy)
-        return Artifact(path, "run", parse_stored(Manifest, (path / RUN_MANIFEST).read_bytes(), path))
+        described, weights = read_checkpoint(path)
+        return Artifact(path, "run", described, weights=weights)
     if path.suffix.lower() == ".onnx":
         graph, stored = _graph_and_manifest(path)
         manifest = None if stored is None else parse_stored(Manifest, stored, path)

@@ -14,6 +14,7 @@ from dgdeploy.data.run_images import RUN_IMAGES, RUN_MARKER, RunImages, read_run
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import require_writable_parent, write_bytes, write_text
 from dgdeploy.manifest import FORMAT_VERSION, RUN_MANIFEST, RUN_WEIGHTS, Manifest, Record, parse_stored
+from dgdeploy.runtime.checkpoint import settle_checkpoint, write_checkpoint
 from dgdeploy.training.recipe import Recipe, load_recipe
 
 RECIPE, METRICS, STATE, RESULT, LOCK = "recipe.toml", "metrics.jsonl", "state.safetensors", "result.json", ".lock"
@@ -119,6 +120,7 @@ class RunFolder:
         try:
             for draft in self.path.glob(".*.part.*"):  # left by a process that was killed
                 draft.unlink()
+            settle_checkpoint(self.path)
             yield
         finally:
             lock.release()
@@ -140,8 +142,7 @@ class RunFolder:
     def save_best(self, weights: dict[str, Tensor], manifest: Manifest) -> None:
         if self._replacement:
             self._begin(*self._replacement)
-        write_bytes(self.path / RUN_WEIGHTS, save(weights))
-        write_text(self.path / RUN_MANIFEST, manifest.model_dump_json(indent=2))
+        write_checkpoint(self.path, save(weights), manifest)
 
     def save_state(self, state: dict[str, Tensor], history: History) -> None:
         if self._replacement:

@@ -32,7 +32,7 @@ def load(artifact: Artifact, device: str, half: bool = False) -> Backend:
 
     info = artifact.classifier
     assert info
-    module = ImageClassifier(load_network(artifact.path, info), info.preprocessing)
+    module = ImageClassifier(load_network(artifact.path, info, artifact.weights), info.preprocessing)
     module.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
     return TorchBackend(module, [module.input_spec], ["logits", "features"], device, half=half, graphs=device != "cpu")
 
