@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from dgdeploy import __version__
-from dgdeploy.commands import bench, build, demo, doctor, evaluate, export, inspect, parity, predict, train
+from dgdeploy.commands import bench, build, demo, doctor, evaluate, export, inspect, parity, predict, sweep, train
 from dgdeploy.errors import DgdeployError, first_line
 
 FULL_PACKAGE_MODULES = {"torch", "torchvision", "timm", "onnxscript", "onnx_ir", "sklearn", "safetensors", "tomllib"}
@@ -31,6 +31,7 @@ app.command()(build.build)
 app.command()(predict.predict)
 app.command("eval")(evaluate.evaluate)
 app.command()(bench.bench)
+app.command()(sweep.sweep)
 app.command()(inspect.inspect)
 app.command()(doctor.doctor)
 

@@ -3,29 +3,26 @@ from typing import Annotated
 
 import typer
 
-from dgdeploy.choices import Norm
-from dgdeploy.commands import options
+from dgdeploy.commands import options, recipe_options
 from dgdeploy.commands.output import print_json
-from dgdeploy.errors import DgdeployError
 
 
 def train(
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="<domain>/<class>/<image>, or <class>/<image>.")],
+    data: recipe_options.Data,
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
     target: Annotated[list[str] | None, typer.Option(metavar="DOMAIN", help="Hold a domain out. Repeatable.")] = None,
     source: Annotated[list[str] | None, typer.Option(metavar="DOMAIN", help="Train on these only. Repeatable.")] = None,
     recipe: Annotated[str, typer.Option(metavar="NAME|FILE.toml", help="dac, quick, or your own.")] = "dac",
-    backbone: Annotated[str | None, typer.Option(metavar="NAME", help="A timm model.")] = None,
-    norm: Annotated[Norm | None, typer.Option(help="Which of DAC's layers to add.")] = None,
-    steps: Annotated[int | None, typer.Option(metavar="N", help="Training steps.")] = None,
+    backbone: recipe_options.Backbone = None,
+    norm: recipe_options.Norm = None,
+    method: recipe_options.Method = None,
+    steps: recipe_options.Steps = None,
     batch_size: options.BatchSize = None,
-    image_size: Annotated[str | None, typer.Option(metavar="N|HxW", help="What images are resized to.")] = None,
+    image_size: recipe_options.ImageSize = None,
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Seeds the split, the order and the augmentation.")
     ] = None,
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe setting. Repeatable.")
-    ] = None,
+    settings: recipe_options.Settings = None,
     layout: options.DataLayout = None,
     val: Annotated[Path | None, typer.Option(metavar="DIR", help="Validate on this folder.")] = None,
     val_domain: Annotated[str | None, typer.Option(metavar="DOMAIN", help="Validate on this domain.")] = None,
@@ -42,8 +39,16 @@ def train(
     """
     from dgdeploy import training
 
-    flags = dict(backbone=backbone, norm=norm, steps=steps, batch_size=batch_size, image_size=image_size, seed=seed)  # noqa: C408
-    overrides = dict(map(_key_and_value, settings or [])) | {k: v for k, v in flags.items() if v is not None}
+    overrides = recipe_options.overrides(
+        settings,
+        backbone=backbone,
+        norm=norm,
+        method=method,
+        steps=steps,
+        batch_size=batch_size,
+        image_size=image_size,
+        seed=seed,
+    )
     result = training.train(
         data,
         out,
@@ -63,10 +68,3 @@ def train(
         ending = "stopped early" if result.stopped_early else "finished"
         print(f"{out}: {ending} after {result.steps} steps, in {result.seconds:.0f} s")
         print(f"Best validation accuracy: {result.val_accuracy:.1%}, at step {result.best_step}")
-
-
-def _key_and_value(setting: str) -> tuple[str, str]:
-    key, equals, value = setting.partition("=")
-    if not equals:
-        raise DgdeployError(f"--set {setting} has no value", "Write it as --set KEY=VALUE.")
-    return key.strip().replace("-", "_"), value.strip()

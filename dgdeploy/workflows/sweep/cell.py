@@ -1,0 +1,122 @@
+"""One recipe, trained on one split with one seed, and scored on the held-out domains."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from dgdeploy.choices import Layout
+from dgdeploy.errors import CheckFailedError, listing
+from dgdeploy.evaluation.accuracy import evaluate
+from dgdeploy.files import write_text
+from dgdeploy.manifest import FORMAT_VERSION, RUN_MANIFEST, RUN_WEIGHTS, Record, parse_stored
+from dgdeploy.runtime import Classifier
+from dgdeploy.training import Recipe, train
+from dgdeploy.training.run_folder import RESULT, STATE, RunFolder
+from dgdeploy.workflows.sweep.folder import RecipeFolder
+from dgdeploy.workflows.sweep.splits import DomainSplit
+
+log = logging.getLogger(__name__)
+
+SCORE = "score.json"
+
+
+class DomainScore(Record):
+    accuracy: float
+    count: int
+
+
+class Score(Record):
+    format_version: int = FORMAT_VERSION
+    val_accuracy: float
+    domains: dict[str, DomainScore]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """All that another process needs to run it."""
+
+    data: Path
+    layout: Layout | None
+    folder: RecipeFolder
+    recipe: Recipe
+    split: DomainSplit
+
+    @property
+    def run(self) -> Path:
+        return self.folder.run(self.split, self.recipe.seed)
+
+    @property
+    def name(self) -> str:
+        return "/".join(self.run.parts[-3:])
+
+
+def run_cell(cell: Cell, device: str = "auto") -> Score:
+    """Do whatever the cell still lacks. It is safe to call again, and from several processes at once."""
+    lock = run_lock(cell.run)
+    if is_busy(cell.run):
+        log.info("Waiting for the process that is running it")
+    with lock:
+        cell.folder.require_same_recipe(cell.recipe)  # --force may have replaced it since this cell was planned
+        if score := whole_score(cell.run, cell.split):
+            return score
+        run = RunFolder(cell.run)
+        begun = (cell.run / STATE).exists()
+        result = run.result() or train(
+            cell.data,
+            cell.run,
+            cell.recipe,
+            sources=cell.split.sources,
+            layout=cell.layout,
+            device=device,
+            resume=begun,
+            force=not begun,
+        )
+        earlier = read_score(cell.run)
+        domains = earlier.domains if earlier else {}
+        domains = domains | _score(cell, [name for name in cell.split.targets if name not in domains], device)
+        score = Score(val_accuracy=result.val_accuracy, domains=domains)
+        write_text(cell.run / SCORE, score.model_dump_json(indent=2))
+        return score
+
+
+def _score(cell: Cell, targets: list[str], device: str) -> dict[str, DomainScore]:
+    with Classifier.load(cell.run, device=device) as classifier:
+        found = evaluate(classifier, cell.data, domains=targets, layout=cell.layout).domains
+    if lacking := [name for name in targets if name not in found]:
+        raise CheckFailedError(
+            f"No image of {listing(lacking)} could be scored", "Check its images and classes, or leave it out."
+        )
+    return {name: DomainScore(accuracy=found[name].accuracy, count=found[name].count) for name in targets}
+
+
+def read_score(run: Path) -> Score | None:
+    file = run / SCORE
+    return parse_stored(Score, file.read_bytes(), file) if file.exists() else None
+
+
+def whole_score(run: Path, split: DomainSplit) -> Score | None:
+    score = read_score(run)
+    return score if score and score.domains.keys() >= set(split.targets) else None
+
+
+def discard(run: Path) -> None:
+    """Make a run start again. The user's own files in it stay."""
+    for name in (SCORE, STATE, RESULT, RUN_MANIFEST, RUN_WEIGHTS):
+        (run / name).unlink(missing_ok=True)
+
+
+def run_lock(run: Path) -> BaseFileLock:
+    """Unlike the lock that `train` takes, it also covers scoring."""
+    return FileLock(run / ".cell-lock")
+
+
+def is_busy(run: Path) -> bool:
+    if not run.exists():
+        return False
+    try:
+        with run_lock(run).acquire(blocking=False):
+            return False
+    except Timeout:
+        return True

@@ -1,0 +1,126 @@
+"""The files of a sweep: a folder per recipe, which says what was asked of it and holds a run per split and seed."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+from filelock import FileLock
+from pydantic import PositiveInt
+
+from dgdeploy.data.run_images import RUN_MARKER
+from dgdeploy.errors import DgdeployError, listing
+from dgdeploy.files import require_writable_parent, write_text
+from dgdeploy.manifest import FORMAT_VERSION, Record, parse_stored
+from dgdeploy.training import Recipe
+from dgdeploy.training.run_folder import RECIPE, RunFolder
+from dgdeploy.workflows.sweep.splits import DomainSplit
+
+PLAN, LOCK, MARKER = "plan.json", ".lock", ".dgdeploy-sweep"
+START_AGAIN = "Choose another --out, or pass --force to drop that recipe's results and train it again."
+
+
+class PlannedSplit(Record):
+    split: DomainSplit
+    seeds: PositiveInt
+
+
+class Plan(Record):
+    """What has been asked of one recipe. All its cells share the settings in the recipe.toml beside this."""
+
+    format_version: int = FORMAT_VERSION
+    recipe: str
+    built_in: bool
+    overrides: dict[str, str]  # settings that differ from the named recipe's
+    domains: list[str]  # all that the data has
+    digests: dict[str, str]  # of each domain that is used
+    splits: list[PlannedSplit]
+
+    def joined(self, later: "Plan") -> "Plan":
+        splits = {planned.split.name: planned for planned in self.splits}
+        for new in later.splits:
+            old = splits.get(new.split.name, new)
+            targets = list(dict.fromkeys(old.split.targets + new.split.targets))
+            split = new.split.model_copy(update={"targets": targets})
+            splits[split.name] = PlannedSplit(split=split, seeds=max(old.seeds, new.seeds))
+        return later.model_copy(update={"digests": self.digests | later.digests, "splits": list(splits.values())})
+
+
+class RecipeFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def run(self, split: DomainSplit, seed: int) -> Path:
+        return self.path / folder_name(split.name) / f"seed-{seed}"
+
+    def runs(self) -> list[Path]:
+        return list(self.path.glob("*/seed-*/"))
+
+    def plan(self) -> Plan | None:
+        file = self.path / PLAN
+        return parse_stored(Plan, file.read_bytes(), file) if file.exists() else None
+
+    def require_same_recipe(self, recipe: Recipe) -> None:
+        try:
+            RunFolder(self.path).require_same_recipe(recipe.model_copy(update={"seed": 0}))
+        except DgdeployError as error:
+            raise DgdeployError(error.cause, START_AGAIN) from error
+
+    def require_room_for(self, plan: Plan, recipe: Recipe) -> None:
+        """Refuse cells that would not compare with those already here."""
+        if not (stored := self.plan()):
+            if self.runs():
+                raise DgdeployError(f"{self.path} has lost its {PLAN}, which says what its runs are", START_AGAIN)
+            return
+        self.require_same_recipe(recipe)
+        if changed := [name for name, digest in plan.digests.items() if stored.digests.get(name, digest) != digest]:
+            raise DgdeployError(f"The images of {listing(changed)} have changed since {self.path} began", START_AGAIN)
+        sources = {planned.split.name: planned.split.sources for planned in stored.splits}
+        for split in (planned.split for planned in plan.splits):
+            if (before := sources.get(split.name, split.sources)) != split.sources:
+                raise DgdeployError(
+                    f"{self.path / split.name} was trained on {listing(before)}, not {listing(split.sources)}",
+                    START_AGAIN,
+                )
+
+    def forget_plan(self) -> None:
+        (self.path / PLAN).unlink(missing_ok=True)
+
+    def add(self, plan: Plan, recipe: Recipe) -> None:
+        if stored := self.plan():
+            plan = stored.joined(plan)
+        else:
+            write_text(self.path / RECIPE, recipe.to_toml())
+        if plan != stored:
+            write_text(self.path / PLAN, plan.model_dump_json(indent=2))
+
+
+class SweepFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def require_usable(self) -> None:
+        require_writable_parent(self.path / MARKER)
+        if not (self.path / MARKER).exists() and any(self.path.glob("[!.]*")):
+            raise DgdeployError(f"{self.path} already exists, and is not a sweep", "Choose a new or empty folder.")
+
+    def of(self, recipe: str) -> RecipeFolder:
+        return RecipeFolder(self.path / folder_name(recipe))
+
+    def plans(self) -> list[Plan]:
+        return [plan for folder in sorted(self.path.glob("*/")) if (plan := RecipeFolder(folder).plan())]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Held briefly, to change plans or tables, so that several commands can share the folder."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        for marker in (MARKER, RUN_MARKER):  # the second keeps a sweep inside DATA from being read as a domain
+            (self.path / marker).touch()
+        with FileLock(self.path / LOCK):
+            yield
+
+
+def folder_name(name: str) -> str:
+    """A user's name as one part of a path on any system. Different names stay different."""
+    return re.sub(r"[^\w.+-]|^\.|\.$", lambda unsafe: quote(unsafe[0], safe="").replace(".", "%2E"), name)

@@ -1,0 +1,113 @@
+"""From what the user asked for to plans and cells. Nothing here writes."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dgdeploy.choices import Layout, require_choice
+from dgdeploy.data.datasets import read_dataset
+from dgdeploy.data.samples import Sample
+from dgdeploy.errors import DgdeployError
+from dgdeploy.tables import Protocol
+from dgdeploy.training import Recipe, load_recipe
+from dgdeploy.training.recipe import built_in_recipes
+from dgdeploy.training.run_folder import SETTINGS_THAT_LEAVE_WEIGHTS_ALONE
+from dgdeploy.training.split import Split, split_data
+from dgdeploy.training.train import _network as checked_network
+from dgdeploy.workflows.sweep.cell import Cell
+from dgdeploy.workflows.sweep.folder import Plan, PlannedSplit, SweepFolder
+from dgdeploy.workflows.sweep.splits import DomainSplit, implied_protocol, plan_splits
+
+
+@dataclass(frozen=True)
+class Request:
+    data: Path
+    layout: Layout | None
+    splits: list[DomainSplit]
+    seeds: int
+    recipes: dict[str, Recipe]
+    plans: list[Plan]
+
+    def cells(self, out: SweepFolder) -> list[Cell]:
+        """Seed by seed, so that a sweep which is cut short still fills its table."""
+        return [
+            Cell(self.data, self.layout, out.of(name), recipe.model_copy(update={"seed": seed}), split)
+            for seed in range(self.seeds)
+            for name, recipe in self.recipes.items()
+            for split in self.splits
+        ]
+
+
+def read_request(
+    data: Path,
+    recipes: Sequence[str | os.PathLike[str]],
+    settings: Mapping[str, object],
+    protocol: Protocol | None,
+    seeds: int,
+    targets: Collection[str],
+    sources: Collection[str],
+    layout: Layout | None,
+) -> Request:
+    if seeds < 1:
+        raise DgdeployError(f"--seeds is {seeds}", "Ask for at least 1.")
+    if "seed" in settings:
+        raise DgdeployError("A sweep sets each run's seed itself", "Pass --seeds N for the seeds 0 to N-1.")
+    protocol = protocol or implied_protocol(sources, targets)
+    require_choice("protocol", protocol, Protocol)
+    named = _by_name(recipes)
+    loaded = {name: load_recipe(recipe, **settings, seed=0) for name, recipe in named.items()}
+    dataset = read_dataset(data, layout, domains=[*targets, *sources])
+    splits = plan_splits(protocol, dataset.domains, dataset.require_domains(sources), dataset.require_domains(targets))
+    digests = _digests(dataset.samples, splits)
+    plans = [
+        Plan(
+            recipe=name,
+            built_in=recipe in built_in_recipes(),
+            overrides=_differences(load_recipe(recipe, seed=0), loaded[name]),
+            domains=dataset.domains,
+            digests=digests,
+            splits=[PlannedSplit(split=split, seeds=seeds) for split in splits],
+        )
+        for name, recipe in named.items()
+    ]
+    return Request(data.absolute(), layout, splits, seeds, loaded, plans)
+
+
+def require_trainable(cells: Sequence[Cell]) -> None:
+    """Make `train`'s own checks, once for each split and each recipe. This also downloads pretrained weights."""
+    for cell in {cell.split.name: cell for cell in cells}.values():
+        classes = split_data(cell.data, cell.recipe, sources=cell.split.sources, layout=cell.layout).classes
+    for cell in {cell.folder.path: cell for cell in cells}.values():
+        checked_network(cell.recipe, len(classes), needs_weights=True)
+
+
+def _by_name(recipes: Sequence[str | os.PathLike[str]]) -> dict[str, str]:
+    if not recipes:
+        raise DgdeployError("No recipe was given", "Pass --recipe NAME, once for each row of the table.")
+    named: dict[str, str] = {}
+    for recipe in dict.fromkeys(map(os.fspath, recipes)):
+        name = Path(recipe).name.removesuffix(".toml")
+        if twin := next((named[other] for other in named if other.casefold() == name.casefold()), None):
+            raise DgdeployError(f"The recipes {twin} and {recipe} would share the name {name!r}", "Rename a file.")
+        named[name] = recipe
+    return named
+
+
+def _digests(samples: Sequence[Sample], splits: Sequence[DomainSplit]) -> dict[str, str]:
+    by_domain = defaultdict(list)
+    for sample in samples:
+        by_domain[sample.domain].append(sample)
+    used = dict.fromkeys(name for split in splits for name in (*split.sources, *split.targets))
+    if empty := [name for name in used if name not in by_domain]:
+        raise DgdeployError(f"The domain {empty[0]!r} has no images", "Add some, or remove it.")
+    return {name: Split(by_domain[name], [], []).digest() for name in used}
+
+
+def _differences(named: Recipe, used: Recipe) -> dict[str, str]:
+    return {
+        key: "x".join(map(str, value)) if key == "image_size" else str(value)
+        for key, value in used
+        if value != getattr(named, key) and key not in SETTINGS_THAT_LEAVE_WEIGHTS_ALONE
+    }

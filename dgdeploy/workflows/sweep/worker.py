@@ -1,0 +1,65 @@
+"""A worker process, which makes the calls that arrive on its standard input and ends when that closes.
+
+It is run as a script and starts with the standard library alone, so that it follows its parent's death at once,
+even while torch is being imported.
+"""
+
+import json
+import logging
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from queue import SimpleQueue
+
+OUTCOME = "dgdeploy: outcome "  # starts the line that ends a call; null follows, or the error as a JSON string
+WARNING, DETAIL = "warning: ", "detail: "
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if record.levelno >= logging.WARNING:
+            _say(message, WARNING)
+        else:
+            _say(message, DETAIL * ("\n" in message))  # tables would swamp the progress of other cells
+
+
+def _say(message: str, start: str) -> None:
+    print(*(start + line for line in message.splitlines()), sep="\n", flush=True)
+
+
+def _listen(calls: "SimpleQueue[str]") -> None:
+    for line in sys.stdin:
+        calls.put(line)
+    os._exit(0)  # every write is atomic, so any moment is safe
+
+
+def _call(pickled: str) -> str | None:
+    from dgdeploy.errors import DgdeployError, first_line
+
+    try:
+        pickle.loads(bytes.fromhex(pickled))()
+    except DgdeployError as error:
+        return str(error)
+    except Exception as error:
+        _say(traceback.format_exc(), "")
+        return f"Unexpected {type(error).__name__}: {first_line(error)}"
+    return None
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on
+    calls: SimpleQueue[str] = SimpleQueue()
+    threading.Thread(target=_listen, args=[calls], daemon=True).start()
+    log = logging.getLogger("dgdeploy")
+    log.handlers, log.propagate = [_Lines()], False
+    log.setLevel(logging.INFO)
+    while True:
+        print(f"\n{OUTCOME}{json.dumps(_call(calls.get()))}", flush=True)
+
+
+if __name__ == "__main__":
+    _serve()
