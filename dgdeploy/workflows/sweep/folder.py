@@ -34,8 +34,12 @@ class Plan(Record):
     built_in: bool
     overrides: dict[str, str]  # settings that differ from the named recipe's
     domains: list[str]  # all that the data has
+    classes: int
     digests: dict[str, str]  # of each domain that is used
     splits: list[PlannedSplit]
+
+    def changed_domains(self, other: "Plan") -> list[str]:
+        return [name for name, digest in self.digests.items() if other.digests.get(name, digest) != digest]
 
     def joined(self, later: "Plan") -> "Plan":
         splits = {planned.split.name: planned for planned in self.splits}
@@ -74,7 +78,7 @@ class RecipeFolder:
                 raise DgdeployError(f"{self.path} has lost its {PLAN}, which says what its runs are", START_AGAIN)
             return
         self.require_same_recipe(recipe)
-        if changed := [name for name, digest in plan.digests.items() if stored.digests.get(name, digest) != digest]:
+        if changed := plan.changed_domains(stored):
             raise DgdeployError(f"The images of {listing(changed)} have changed since {self.path} began", START_AGAIN)
         sources = {planned.split.name: planned.split.sources for planned in stored.splits}
         for split in (planned.split for planned in plan.splits):

@@ -16,7 +16,7 @@ from threading import Lock
 from dgdeploy.runtime.backends.tensorrt.child import _environment as child_environment
 from dgdeploy.tables import printable
 from dgdeploy.workflows.sweep import worker
-from dgdeploy.workflows.sweep.cell import Cell, run_cell
+from dgdeploy.workflows.sweep.cell import Cell, is_busy, run_cell
 from dgdeploy.workflows.sweep.placement import Place
 
 log = logging.getLogger(__name__)
@@ -91,6 +91,13 @@ def run_cells(cells: Sequence[Cell], places: Sequence[Place]) -> Iterator[tuple[
     idle: SimpleQueue[Worker] = SimpleQueue()
     for each in workers:
         idle.put(each)
+    busy_elsewhere: list[Cell] = []
+
+    def run_unless_busy(cell: Cell) -> tuple[Cell, str | None] | None:
+        if is_busy(cell.run):  # another command has it, so this worker's time is better spent on the next
+            busy_elsewhere.append(cell)
+            return None
+        return run(cell)
 
     def run(cell: Cell) -> tuple[Cell, str | None]:
         chosen = idle.get()
@@ -101,8 +108,10 @@ def run_cells(cells: Sequence[Cell], places: Sequence[Place]) -> Iterator[tuple[
 
     threads = ThreadPoolExecutor(max(len(workers), 1))
     try:
-        for ended in as_completed([threads.submit(run, cell) for cell in cells]):
-            yield ended.result()
+        for attempt, queue in ((run_unless_busy, cells), (run, busy_elsewhere)):
+            for ended in as_completed([threads.submit(attempt, cell) for cell in queue]):
+                if outcome := ended.result():
+                    yield outcome
     finally:
         for each in workers:
             each.kill()

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dgdeploy.choices import Layout, require_choice
+from dgdeploy.choices import Layout
 from dgdeploy.data.datasets import read_dataset
-from dgdeploy.data.samples import Sample
+from dgdeploy.data.samples import Folders
 from dgdeploy.errors import DgdeployError
 from dgdeploy.tables import Protocol
 from dgdeploy.training import Recipe, load_recipe
@@ -18,7 +18,7 @@ from dgdeploy.training.split import Split, split_data
 from dgdeploy.training.train import _network as checked_network
 from dgdeploy.workflows.sweep.cell import Cell
 from dgdeploy.workflows.sweep.folder import Plan, PlannedSplit, SweepFolder
-from dgdeploy.workflows.sweep.splits import DomainSplit, implied_protocol, plan_splits
+from dgdeploy.workflows.sweep.splits import DomainSplit, choose_splits
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ class Request:
     seeds: int
     recipes: dict[str, Recipe]
     plans: list[Plan]
+
+    @property
+    def protocol(self) -> Protocol:
+        return self.splits[0].protocol
 
     def cells(self, out: SweepFolder) -> list[Cell]:
         """Seed by seed, so that a sweep which is cut short still fills its table."""
@@ -54,19 +58,19 @@ def read_request(
         raise DgdeployError(f"--seeds is {seeds}", "Ask for at least 1.")
     if "seed" in settings:
         raise DgdeployError("A sweep sets each run's seed itself", "Pass --seeds N for the seeds 0 to N-1.")
-    protocol = protocol or implied_protocol(sources, targets)
-    require_choice("protocol", protocol, Protocol)
     named = _by_name(recipes)
     loaded = {name: load_recipe(recipe, **settings, seed=0) for name, recipe in named.items()}
     dataset = read_dataset(data, layout, domains=[*targets, *sources])
-    splits = plan_splits(protocol, dataset.domains, dataset.require_domains(sources), dataset.require_domains(targets))
-    digests = _digests(dataset.samples, splits)
+    splits = choose_splits(dataset, protocol, sources, targets)
+    digests = _digests(dataset, splits)
+    classes = len({sample.label for sample in dataset.trainable})
     plans = [
         Plan(
             recipe=name,
             built_in=recipe in built_in_recipes(),
             overrides=_differences(load_recipe(recipe, seed=0), loaded[name]),
             domains=dataset.domains,
+            classes=classes,
             digests=digests,
             splits=[PlannedSplit(split=split, seeds=seeds) for split in splits],
         )
@@ -95,14 +99,16 @@ def _by_name(recipes: Sequence[str | os.PathLike[str]]) -> dict[str, str]:
     return named
 
 
-def _digests(samples: Sequence[Sample], splits: Sequence[DomainSplit]) -> dict[str, str]:
-    by_domain = defaultdict(list)
-    for sample in samples:
-        by_domain[sample.domain].append(sample)
+def _digests(dataset: Folders, splits: Sequence[DomainSplit]) -> dict[str, str]:
+    by_domain: dict[str, Split] = defaultdict(lambda: Split([], [], []))
+    for sample in [*dataset.samples, *(dataset.training or ())]:
+        by_domain[sample.domain].training.append(sample)
+    for sample in dataset.validation:
+        by_domain[sample.domain].validation.append(sample)
     used = dict.fromkeys(name for split in splits for name in (*split.sources, *split.targets))
     if empty := [name for name in used if name not in by_domain]:
         raise DgdeployError(f"The domain {empty[0]!r} has no images", "Add some, or remove it.")
-    return {name: Split(by_domain[name], [], []).digest() for name in used}
+    return {name: by_domain[name].digest() for name in used}
 
 
 def _differences(named: Recipe, used: Recipe) -> dict[str, str]:

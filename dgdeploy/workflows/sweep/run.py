@@ -9,10 +9,10 @@ from pathlib import Path
 from statistics import fmean
 
 from dgdeploy.choices import Layout, require_choice
-from dgdeploy.errors import DgdeployError
 from dgdeploy.files import write_text
 from dgdeploy.tables import Metric, Protocol
-from dgdeploy.workflows.sweep.cell import Cell, Score, discard, is_busy, read_score, whole_score
+from dgdeploy.workflows.sweep.admission import admit, on_other_data, require_room
+from dgdeploy.workflows.sweep.cell import Cell, Score, read_score, whole_score
 from dgdeploy.workflows.sweep.folder import Plan, SweepFolder
 from dgdeploy.workflows.sweep.formats import SUFFIXES, render
 from dgdeploy.workflows.sweep.placement import plan_places, require_jobs, usable_devices
@@ -53,17 +53,18 @@ def sweep(
     require_jobs(jobs)
     devices = usable_devices(device)
     request = read_request(Path(data), recipes, settings or {}, protocol, seeds, targets, sources, layout)
-    cells, protocol = request.cells(folder), request.splits[0].protocol
-    _outdated(folder, request, force)
+    cells = request.cells(folder)
+    require_room(folder, request, force=force)
     pending = [cell for cell in cells if force or not whole_score(cell.run, cell.split)]
     require_trainable(pending)
-    with folder.locked():
-        _record(folder, request, cells, force)
+    admit(folder, request, force=force)
+    for plan in on_other_data(folder, request):
+        log.warning("The folder's tables leave out %s, which was run on other images", plan.recipe)
 
-    places = plan_places(devices, jobs, len(pending))
+    places = plan_places(devices, jobs, len(cells))[: len(pending)]  # a resumed cell keeps its thread count
     on = f"; running the rest on {', '.join(place.device for place in places)}" * bool(places)
     log.info("%d of %d cells are finished%s", len(cells) - len(pending), len(cells), on)
-    _write_tables(folder, protocol)
+    _write_tables(folder, request)
     failures = {}
     with closing(run_cells(pending, places)) as endings:
         for done, (cell, error) in enumerate(endings, start=len(cells) - len(pending) + 1):
@@ -72,50 +73,25 @@ def sweep(
                 log.warning("[%d/%d] %s failed: %s", done, len(cells), cell.name, error)
             else:
                 log.info("[%d/%d] %s: %s", done, len(cells), cell.name, _summary(cell, metric))
-                _write_tables(folder, protocol)
+                _write_tables(folder, request)
     scores = {cell.name: score for cell in cells if (score := whole_score(cell.run, cell.split))}
-    return SweepResult(_table(folder, request.plans, protocol, metric), scores, failures)
-
-
-def _outdated(folder: SweepFolder, request: Request, force: bool) -> list[str]:
-    """The recipes whose stored cells do not compare with the new ones. Without `force`, one is an error."""
-    outdated = []
-    for plan in request.plans:
-        try:
-            folder.of(plan.recipe).require_room_for(plan, request.recipes[plan.recipe])
-        except DgdeployError:
-            if not force:
-                raise
-            outdated.append(plan.recipe)
-    return outdated
-
-
-def _record(folder: SweepFolder, request: Request, cells: Sequence[Cell], force: bool) -> None:
-    outdated = [folder.of(name) for name in _outdated(folder, request, force)]  # another command may have come between
-    runs = [cell.run for cell in cells if force] + [run for each in outdated for run in each.runs()]
-    if busy := next(filter(is_busy, runs), None):
-        raise DgdeployError(f"Another process is training {busy}", "Wait for it, or choose another --out.")
-    for run in runs:
-        discard(run)
-    for each in outdated:
-        each.forget_plan()
-    for plan in request.plans:
-        folder.of(plan.recipe).add(plan, request.recipes[plan.recipe])
+    return SweepResult(_table(folder, request.plans, request.protocol, metric), scores, failures)
 
 
 def _table(folder: SweepFolder, plans: Sequence[Plan], protocol: Protocol, metric: Metric) -> Table:
     return build_table(plans, protocol, metric, lambda name, split, seed: read_score(folder.of(name).run(split, seed)))
 
 
-def _write_tables(folder: SweepFolder, protocol: Protocol) -> None:
+def _write_tables(folder: SweepFolder, request: Request) -> None:
     with folder.locked():
-        table = _table(folder, folder.plans(), protocol, "target")
+        others = on_other_data(folder, request)
+        table = _table(folder, [plan for plan in folder.plans() if plan not in others], request.protocol, "target")
         for form, suffix in SUFFIXES.items():
-            write_text(folder.path / f"{protocol}{suffix}", render(table, form))
+            write_text(folder.path / f"{request.protocol}{suffix}", render(table, form))
 
 
 def _summary(cell: Cell, metric: Metric) -> str:
-    score = read_score(cell.run)
-    assert score
+    if not (score := whole_score(cell.run, cell.split)):
+        return "finished, and since dropped by another command's --force"
     held_out = fmean(score.domains[name].accuracy for name in cell.split.targets)
     return f"{score.val_accuracy:.1%} on source validation" + f", {held_out:.1%} held out" * (metric == "target")

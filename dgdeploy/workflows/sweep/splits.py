@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+from dgdeploy.choices import require_choice
+from dgdeploy.data.samples import Folders
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.manifest import Record
 from dgdeploy.tables import Protocol
@@ -22,30 +24,38 @@ class DomainSplit(Record):
         return ("without-" if self.protocol == "leave-one-out" else "from-") + self.domain
 
 
-def implied_protocol(sources: Collection[str], targets: Collection[str]) -> Protocol:
-    if len(set(sources)) > 1 and targets:
+def choose_splits(
+    dataset: Folders, protocol: Protocol | None, sources: Collection[str], targets: Collection[str]
+) -> list[DomainSplit]:
+    """Named `sources` are the only domains that train, and named `targets` the only ones that are scored."""
+    sources, targets = dataset.require_domains(sources), dataset.require_domains(targets)
+    trainable = [name for name in dataset.domains if name not in dataset.test_only]
+    if len(dataset.domains) < 2:
+        raise DgdeployError(
+            f"The data has only the domain {listing(dataset.domains)}, so none can be held out",
+            "Add a domain, check --layout, or use `dgdeploy train`.",
+        )
+    if not protocol and len(sources) > 1 and targets:
         raise DgdeployError(
             "Several sources and a target could mean one model on all the sources, or one on each",
             "Pass --protocol leave-one-out or --protocol single-source.",
         )
-    return "single-source" if sources else "leave-one-out"
-
-
-def plan_splits(
-    protocol: Protocol, domains: Sequence[str], sources: Sequence[str], targets: Sequence[str]
-) -> list[DomainSplit]:
-    """Named `sources` are the only domains that train, and named `targets` the only ones that are scored."""
-    if len(domains) < 2:
+    protocol = protocol or ("single-source" if sources or len(trainable) == 1 else "leave-one-out")
+    require_choice("protocol", protocol, Protocol)
+    sources = sources or trainable
+    # Leaving out a domain that never trains would only repeat one model.
+    splits = plan_splits(protocol, sources, targets or (sources if protocol == "leave-one-out" else dataset.domains))
+    if not splits:
         raise DgdeployError(
-            f"The data has only the domain {listing(domains)}, so none can be held out",
-            "Add a domain, check --layout, or use `dgdeploy train`.",
+            f"No {protocol} split has both a source and a target (the sources are: {listing(sources) or 'none'})",
+            "Name another --source or --target, or change --protocol.",
         )
-    sources, targets = sources or domains, targets or domains
+    return splits
+
+
+def plan_splits(protocol: Protocol, sources: Sequence[str], targets: Sequence[str]) -> list[DomainSplit]:
     if protocol == "leave-one-out":
         pairs = [([name for name in sources if name != target], [target]) for target in targets]
     else:
         pairs = [([source], [name for name in targets if name != source]) for source in sources]
-    splits = [DomainSplit(protocol=protocol, sources=trains, targets=held) for trains, held in pairs if trains and held]
-    if not splits:
-        raise DgdeployError(f"The domain {sources[0]!r} is both the only source and the only target", "Name another.")
-    return splits
+    return [DomainSplit(protocol=protocol, sources=trains, targets=held) for trains, held in pairs if trains and held]

@@ -1,6 +1,6 @@
 """From the cells' scores to the papers' kind of table. Accuracies are shares of 1."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import sqrt
 from statistics import fmean, stdev
@@ -9,6 +9,7 @@ from dgdeploy.data.samples import in_order
 from dgdeploy.tables import Metric, Protocol
 from dgdeploy.workflows.sweep.cell import Score
 from dgdeploy.workflows.sweep.folder import Plan
+from dgdeploy.workflows.sweep.papers import PrintedFigure, Published, published
 from dgdeploy.workflows.sweep.splits import DomainSplit
 
 ScoreOf = Callable[[str, DomainSplit, int], Score | None]  # recipe, split, seed
@@ -23,6 +24,17 @@ class Figure:
 
 
 @dataclass(frozen=True)
+class PaperRow:
+    method: str
+    source: str
+    remark: str
+    figures: dict[str, PrintedFigure]  # for the columns that the paper has
+    average: PrintedFigure | None  # over all the table's columns
+    average_is_printed: bool  # otherwise it is the mean of `figures`
+    shared_averages: tuple[PrintedFigure, Figure | None] | None  # where it has only some: its own and ours, over those
+
+
+@dataclass(frozen=True)
 class Row:
     recipe: str
     overrides: dict[str, str]
@@ -30,12 +42,14 @@ class Row:
     figures: dict[str, Figure | None]  # by column
     average: Figure | None  # over the seeds that have every column
     validation: Figure | None  # the same average, of source-validation accuracy
+    paper: PaperRow | None
 
 
 @dataclass(frozen=True)
 class Table:
     protocol: Protocol
     metric: Metric
+    domains: list[str]  # all that the data has
     columns: dict[str, DomainSplit]
     rows: list[Row]
 
@@ -61,8 +75,26 @@ def build_table(plans: Sequence[Plan], protocol: Protocol, metric: Metric, score
         values = {name: _per_seed(scores[split.name], split, metric) for name, split in columns.items()}
         validation = [_per_seed(scores[split.name], split, "validation") for split in splits]
         figures = {name: summarise(per_seed) for name, per_seed in values.items()}
-        rows.append(Row(plan.recipe, plan.overrides, seeds, figures, average(values.values()), average(validation)))
-    return Table(protocol, metric, columns, rows)
+        printed = published(plan, protocol) if metric == "target" else None
+        paper = _paper_row(printed, columns, values) if printed else None
+        averages = average(values.values()), average(validation)
+        rows.append(Row(plan.recipe, plan.overrides, seeds, figures, *averages, paper))
+    return Table(protocol, metric, in_order(name for plan in plans for name in plan.domains), columns, rows)
+
+
+def _paper_row(printed: Published, columns: Mapping[str, DomainSplit], ours: Mapping[str, PerSeed]) -> PaperRow | None:
+    figures = {name: figure for name, split in columns.items() if (figure := printed.over([split]))}
+    whole, shared = printed.over(columns.values()), None
+    is_printed = whole is not None
+    if figures and not whole:
+        theirs = PrintedFigure(fmean(figure.mean for figure in figures.values()), None)
+        if len(figures) == len(columns):
+            whole = theirs
+        else:
+            shared = theirs, average(ours[name] for name in figures)
+    if not (figures or whole or printed.remark):
+        return None
+    return PaperRow(printed.method, printed.source, printed.remark, figures, whole, is_printed, shared)
 
 
 def summarise(per_seed: PerSeed) -> Figure | None:
