@@ -36,6 +36,12 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
     return sorted(visible, key=lambda entry: natural_order(entry.name))
 
 
+def subfolders(folder: Path) -> list[Path]:
+    return [
+        Path(entry) for entry in entries(folder) if not entry.is_file(follow_symlinks=False) and Path(entry).is_dir()
+    ]
+
+
 def images_under(folder: Path) -> Iterator[Path]:
     """Every image at any depth, in a fixed order."""
     passed_over, example = 0, None

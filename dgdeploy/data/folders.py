@@ -6,14 +6,14 @@ from collections.abc import Collection
 from pathlib import Path
 
 from dgdeploy.choices import Layout, require_choice
-from dgdeploy.data.discovery import entries, files_under, images_under, is_image_name, require_folder
+from dgdeploy.data.discovery import entries, files_under, images_under, is_image_name, require_folder, subfolders
 from dgdeploy.data.run_images import RUN_MARKER
 from dgdeploy.data.samples import Folders, Sample, canonical, in_order, require_one_spelling
 from dgdeploy.errors import DgdeployError, listing, suggestion
 
 log = logging.getLogger(__name__)
 
-SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
+SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "crossval", "test", "testing", "full"}
 
 
 def domain_name(root: Path) -> str:
@@ -21,8 +21,9 @@ def domain_name(root: Path) -> str:
     return canonical(Path(os.path.abspath(root)).name)  # noqa: PTH100 - resolve() would follow links
 
 
-def has_image_folders(root: Path) -> bool:
-    return any(is_image_name(path.name) for folder in _tree(root) for path in files_under(folder))
+def image_folders(root: Path) -> list[Path]:
+    """The folders in `root` that hold an image at any depth, apart from runs."""
+    return [folder for folder in _tree(root) if any(is_image_name(path.name) for path in files_under(folder))]
 
 
 def read_folders(
@@ -33,7 +34,8 @@ def read_folders(
     tree = _tree(root)
     if not tree:
         raise DgdeployError(
-            f"{root} has no class folders", "Arrange it as <domain>/<class>/<image> or <class>/<image>."
+            f"{root} has no class folders",
+            "Arrange it as <domain>/<class>/<image> or <class>/<image>, or name a CSV file of path and label.",
         )
     stated = layout is not None
     if layout is None:
@@ -68,7 +70,7 @@ def read_folders(
 
 
 def _tree(root: Path) -> dict[Path, list[Path]]:
-    listed = ((outer, _subfolders(outer)) for outer in _subfolders(root))
+    listed = ((outer, subfolders(outer)) for outer in subfolders(root))
     return {outer: inners for outer, inners in listed if not _is_output(outer, inners)}
 
 
@@ -119,15 +121,9 @@ def _name(folder: Path) -> str:
     return canonical(folder.name)
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    return [
-        Path(entry) for entry in entries(folder) if not entry.is_file(follow_symlinks=False) and Path(entry).is_dir()
-    ]
-
-
-def _is_output(folder: Path, subfolders: list[Path]) -> bool:
+def _is_output(folder: Path, inners: list[Path]) -> bool:
     """Whether it is a run, or only holds runs, as when a user trains from inside the data folder."""
-    runs = [path for path in [folder, *subfolders] if (path / RUN_MARKER).exists()]
+    runs = [path for path in [folder, *inners] if (path / RUN_MARKER).exists()]
     return folder in runs or 0 < len(runs) == len(entries(folder))
 
 

@@ -1,6 +1,7 @@
 """The images that parity and calibration run on."""
 
 import logging
+import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +16,9 @@ from dgdeploy.data.folders import read_folders
 from dgdeploy.data.patterns import generated_images
 from dgdeploy.data.pixels import load_many
 from dgdeploy.data.run_images import RUN_IMAGES, ListedImage, read_run_images
-from dgdeploy.errors import DgdeployError
-from dgdeploy.manifest import Preprocessing
+from dgdeploy.data.samples import Sample, canonical
+from dgdeploy.errors import DgdeployError, listing
+from dgdeploy.manifest import ClassifierInfo, Preprocessing
 
 log = logging.getLogger(__name__)
 
@@ -37,21 +39,38 @@ class CheckImage:
 
 def in_folder(folder: Path, classes: Collection[str]) -> list[CheckImage]:
     """Every image under `folder`, with its domain and label where the folders give them."""
-    if described := read_described(folder):
-        return [
-            CheckImage(s.source, s.name, s.domain, s.label if s.label in classes else None) for s in described.samples
-        ]
     require_folder(folder)
     try:
         labelled = {sample.path: sample for sample in read_folders(folder, classes=classes).samples}
     except DgdeployError:  # any folder of images will do
         labelled = {}
-    images = []
-    for path in expand(folder):
-        sample = labelled.get(path)
-        known = sample is not None and sample.label in classes
-        images.append(CheckImage(path, str(path), *((sample.domain, sample.label) if sample and known else ())))
-    return images
+    return [
+        _checked(labelled[path], classes) if path in labelled else CheckImage(path, str(path))
+        for path in expand(folder)
+    ]
+
+
+def outside_targets(data: Path, info: ClassifierInfo) -> list[CheckImage]:
+    """The images in DATA that calibration may see."""
+
+    def allowed(*names: str) -> bool:
+        return set(info.target_domains).isdisjoint(map(canonical, names))
+
+    if described := read_described(data):
+        samples = [*described.trainable, *described.validation]
+        # A table with no domain column may still point into a target's folder.
+        kept = [_checked(s, info.classes) for s in samples if allowed(s.domain, *s.path.parts[-3:-1])]
+    else:
+        # The folder may be a domain or a class inside one, and a link has two names.
+        above = [*Path(os.path.abspath(data)).parts[-2:], *data.resolve().parts[-2:]]  # noqa: PTH100
+        images = in_folder(data, info.classes)
+        kept = [image for image in images if allowed(*above, *Path(image.name).relative_to(data).parts[:-1])]
+    if not kept:
+        raise DgdeployError(
+            f"{data} holds a target domain ({listing(info.target_domains)}), which calibration must not see",
+            f"Pass a source domain: {listing(info.source_domains)}.",
+        )
+    return kept
 
 
 def of_run(run: Path | None) -> tuple[list[CheckImage], list[CheckImage]]:
@@ -68,7 +87,8 @@ def for_parity(
     """The images in `folder`, or else the run's validation images, or else generated ones. Says which."""
     if folder is not None:
         log.info("Checking on images in %s", folder)
-        return in_folder(folder, classes)
+        described = read_described(folder)
+        return [_checked(s, classes) for s in described.samples] if described else in_folder(folder, classes)
     if validation := of_run(run)[1]:
         log.info("Checking on the run's validation images")
         return validation
@@ -83,6 +103,10 @@ def readable(images: Sequence[CheckImage], preprocessing: Preprocessing) -> tupl
     if not kept:
         raise DgdeployError("None of the images can be read", "Name a folder with readable images.")
     return [image for image, _ in kept], np.stack([pixels for _, pixels in kept])
+
+
+def _checked(sample: Sample, classes: Collection[str]) -> CheckImage:
+    return CheckImage(sample.source, sample.name, *((sample.domain, sample.label) if sample.label in classes else ()))
 
 
 def _loaded(images: Sequence[CheckImage], preprocessing: Preprocessing) -> Iterator[tuple[CheckImage, np.ndarray]]:

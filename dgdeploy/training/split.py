@@ -1,24 +1,28 @@
 """Which images train, which validate, and which are never read."""
 
 import hashlib
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from dgdeploy.choices import Layout
 from dgdeploy.data.copies import content_digest, copies_among
 from dgdeploy.data.datasets import read_dataset
+from dgdeploy.data.datasets.names import stored_name
 from dgdeploy.data.run_images import ListedImage, RunImages
 from dgdeploy.data.samples import Folders, Sample, in_order
 from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.tables import format_table
 from dgdeploy.training.recipe import Recipe
+from dgdeploy.training.validation_split import set_aside
+
+log = logging.getLogger(__name__)
 
 LISTED_IMAGES = 2000
+MOST_TARGET_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -53,8 +57,10 @@ class Split:
         for sample in self.training:
             columns[sample.domain][sample.label] += 1
         columns["(validation)"] = Counter(sample.label for sample in self.validation)
+        targets = self.targets
         for sample in self.held_out:
-            columns[f"({sample.domain}, held out)"][sample.label] += 1
+            name = sample.domain if len(targets) <= MOST_TARGET_COLUMNS else f"{len(targets)} domains"
+            columns[f"({name}, held out)"][sample.label] += 1
         labels = in_order(label for counts in columns.values() for label in counts)
         rows = [[label, *(counts[label] for counts in columns.values())] for label in labels]
         return format_table(["class", *columns], [*rows, ["total", *(counts.total() for counts in columns.values())]])
@@ -79,20 +85,25 @@ def split_data(
         raise DgdeployError(
             f"The domain {twice[0]!r} has two roles", "Make it a source, a target or the validation domain."
         )
-    sources = sources or [name for name in folders.domains if name not in {*targets, *validators}]
+    test_only = folders.test_only
+    if untrainable := [name for name in sources if name in test_only]:
+        raise DgdeployError(f"The domain {untrainable[0]!r} has only test images", "Train on another one.")
+    sources = sources or [name for name in folders.domains if name not in {*targets, *validators, *test_only}]
     if not sources:
         raise DgdeployError("No domain is left to train on", "Hold out fewer domains.")
     _require_no_empty_class(folders, sources)
-    training = [sample for sample in folders.samples if sample.domain in sources]
-    held_out = [sample for sample in folders.samples if sample.domain not in {*sources, *validators}]
+    training = [sample for sample in folders.trainable if sample.domain in sources]
+    used = {*sources, *validators}
+    held_out = [sample for sample in folders.samples if sample.domain not in used]
     if val:
         training, validation = _with_own_validation(training, held_out, val)
     elif validators:
         validation = [sample for sample in folders.samples if sample.domain in validators]
     else:
-        training, validation = _random_split(training, recipe)
+        training, validation = _with_source_validation(training, folders.validation, recipe)
     split = Split(training, validation, held_out)
     require_trainable(split)
+    _report_leaks(split)
     return split
 
 
@@ -103,7 +114,7 @@ def require_trainable(split: Split) -> None:
             f"The sources have only the class {listing(classes)}", "Add a second class, or check --layout."
         )
     if not split.validation:
-        raise DgdeployError("There are no images to validate on", "Add images to each class, or pass --val.")
+        raise DgdeployError("There are no images to validate on", "Add images or groups to each class, or pass --val.")
     if unknown := in_order({sample.label for sample in split.validation}.difference(classes)):
         raise DgdeployError(
             f"The validation class {listing(unknown)} has no training images", "Add some, or remove it from validation."
@@ -118,7 +129,7 @@ def _identity(sample: Sample) -> tuple[str, str, str, int | str]:
 
 def _listed(samples: Sequence[Sample]) -> list[ListedImage]:
     return [
-        ListedImage(path=replace(sample, path=sample.path.resolve()).name, domain=sample.domain, label=sample.label)
+        ListedImage(path=stored_name(sample), domain=sample.domain, label=sample.label)
         for sample in spread(samples, LISTED_IMAGES)
     ]
 
@@ -149,14 +160,20 @@ def _not_among(samples: Sequence[Sample], others: Sequence[Sample]) -> list[Samp
     return [sample for sample in samples if sample not in copies]
 
 
-def _random_split(samples: Sequence[Sample], recipe: Recipe) -> tuple[list[Sample], list[Sample]]:
-    """Take the same share from each class of each domain, always leaving it an image to train on."""
-    groups: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for index, sample in enumerate(samples):
-        groups[sample.domain, sample.label].append(index)
-    random = np.random.default_rng(recipe.seed)
-    chosen: set[int] = set()
-    for indices in groups.values():
-        count = min(max(round(len(indices) * recipe.val_fraction), 1), len(indices) - 1)
-        chosen.update(random.permutation(indices)[:count].tolist())
-    return [s for i, s in enumerate(samples) if i not in chosen], [samples[index] for index in sorted(chosen)]
+def _with_source_validation(
+    training: list[Sample], published: list[Sample], recipe: Recipe
+) -> tuple[list[Sample], list[Sample]]:
+    """A source validates on its publisher's list if it has one, and otherwise on a random share."""
+    listed = {sample.domain for sample in published} & {sample.domain for sample in training}
+    kept, aside = set_aside([s for s in training if s.domain not in listed], recipe.val_fraction, recipe.seed)
+    return [s for s in training if s.domain in listed] + kept, [s for s in published if s.domain in listed] + aside
+
+
+def _report_leaks(split: Split) -> None:
+    """The copies stay in training: to drop them would let a target choose the training images."""
+    if leaks := list(copies_among([*split.training, *split.validation], split.held_out)):
+        log.warning(
+            "Leak: %d source image(s) are also in a held-out domain, which flatters its score: %s",
+            len(leaks),
+            listing((f"{source.name} = {target.name}" for source, target in leaks), 3),
+        )

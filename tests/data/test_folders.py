@@ -2,6 +2,7 @@ import unicodedata
 
 import pytest
 
+from dgdeploy.data.datasets import read_dataset
 from dgdeploy.data.discovery import expand
 from dgdeploy.data.folders import in_order, read_folders
 from dgdeploy.errors import DgdeployError
@@ -73,3 +74,25 @@ def test_a_glob_gives_each_image_once(tmp_path):
     assert [path.name for path in expand(tmp_path / "**")] == ["1.png", "2.png", "c[1].png"]
     assert [path.name for path in expand(tmp_path / "*/*.png")] == ["1.png"]
     assert list(expand(tmp_path / "c[1].png")) == [tmp_path / "c[1].png"]
+
+
+@pytest.mark.parametrize(
+    ("domains", "classes", "others"),
+    [
+        (["art_painting", "cartoon", "photo", "sketch"], ["dog", "house"], []),
+        (["Caltech101", "LabelMe", "SUN09", "VOC2007"], ["bird", "car"], []),
+        (["Art", "Clipart", "Product", "Real World"], ["Alarm_Clock", "TV"], ["ImageInfo.csv", "imagelist.txt"]),
+        (["location_38", "location_43", "location_100"], ["bobcat", "empty"], ["caltech_camera_traps.json"]),
+        (["clipart", "painting", "real", "sketch"], ["t-shirt", "The_Eiffel_Tower", "train"], []),
+    ],
+)
+def test_domainbed_folders(tmp_path, domains, classes, others):
+    expected = [(domain, label) for domain in domains for label in classes]
+    touch(tmp_path, *others, *(f"{domain}/{label}/1.jpg" for domain, label in expected))
+    assert pairs(read_dataset(tmp_path, domains=domains[-1:])) == expected
+
+
+def test_split_folders_inside_a_domain_never_become_the_classes(tmp_path):
+    touch(tmp_path, *(f"CALTECH/{part}/0/1.jpg" for part in ("train", "crossval", "test", "full")))
+    with pytest.raises(DgdeployError, match="look like splits"):
+        read_dataset(tmp_path, domains=["CALTECH"])

@@ -1,13 +1,25 @@
 """Labelled images, in whichever form DATA has."""
 
-from collections.abc import Collection
+import logging
+from collections import Counter
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dgdeploy.choices import Layout
+from dgdeploy.data.datasets.cifar import find_cifar, read_cifar
+from dgdeploy.data.datasets.digits import find_digits, folders_of_mnist_m, read_digits
+from dgdeploy.data.datasets.label_table import read_label_table
 from dgdeploy.data.datasets.npz import read_npz
-from dgdeploy.data.discovery import entries
-from dgdeploy.data.folders import has_image_folders, read_folders
-from dgdeploy.data.samples import Folders
+from dgdeploy.data.datasets.split_lists import read_split_lists, split_lists_among
+from dgdeploy.data.discovery import entries, require_folder
+from dgdeploy.data.folders import image_folders, read_folders
+from dgdeploy.data.samples import Folders, canonical, in_order
+from dgdeploy.errors import DgdeployError, listing
+
+log = logging.getLogger(__name__)
+
+TABLE_SUFFIXES = (".csv", ".tsv")
+ARRAYS_SUFFIX = ".npz"
 
 
 def read_dataset(
@@ -19,8 +31,51 @@ def read_dataset(
 
 def read_described(data: Path, layout: Layout | None = None) -> Folders | None:
     """DATA whose files state its labels, or None where only its folder names can."""
-    files = [Path(entry) for entry in entries(data)] if data.is_dir() else [data]
-    archives = [file for file in files if file.suffix.lower() == ".npz" and file.is_file()]
-    if archives and not (data.is_dir() and has_image_folders(data)):
-        return read_npz(archives)
-    return None
+    if not data.is_dir() and (data.exists() or data.suffix.lower() in {*TABLE_SUFFIXES, ARRAYS_SUFFIX}):
+        return _read_file(data)
+    require_folder(data)
+    files = [Path(entry) for entry in entries(data)]
+    lists, digits = split_lists_among(files), find_digits(data)
+    archives = [file for file in files if file.suffix.lower() == ARRAYS_SUFFIX]
+    cifars = find_cifar(data)
+    if not (lists or digits or archives or cifars):
+        return None
+    # A stray file must not change how a tree of images is read: only lists of its own domains do.
+    if trees := {canonical(folder.name) for folder in set(image_folders(data)).difference(folders_of_mnist_m(digits))}:
+        listed = {one.domain for one in lists}
+        if layout or trees.isdisjoint(listed):
+            return None
+        log.info("Following the split lists in %s; --layout reads its folders instead", data)
+        if unlisted := in_order(trees - listed):
+            log.warning("Leaving out %s, for which there are no lists", listing(unlisted))
+        return read_split_lists(lists)
+    if bool(lists) + len(cifars) + bool(digits or archives) > 1:
+        first_files = [*(one.file for one in lists[:1]), *(one.corrupted or one.clean for one in cifars)]
+        held = [path.relative_to(data) for path in [*first_files, *[*digits.values(), *archives][:1]]]
+        raise DgdeployError(f"{data} holds several data sets ({listing(held)})", "Name a folder that holds just one.")
+    if lists:
+        return read_split_lists(lists)
+    if cifars:
+        return read_cifar(cifars[0])
+    return _together([read_digits(digits), read_npz(archives)], data)
+
+
+def _read_file(file: Path) -> Folders:
+    if not file.exists():
+        raise DgdeployError(f"The file {file} does not exist", "Check its path.")
+    if file.suffix.lower() == ARRAYS_SUFFIX:
+        return read_npz([file])
+    if file.suffix.lower() in TABLE_SUFFIXES:
+        return read_label_table(file)
+    raise DgdeployError(f"{file} is a file, not a folder", "Name its folder, or a .csv, .tsv or .npz file.")
+
+
+def _together(parts: Sequence[Folders], data: Path) -> Folders:
+    domains = Counter(domain for part in parts for domain in part.domains)
+    if twice := [domain for domain, count in domains.items() if count > 1]:
+        raise DgdeployError(f"{data} holds the domain {twice[0]!r} in two forms", "Move one of them away.")
+    return Folders(
+        in_order(domains),
+        [sample for part in parts for sample in part.samples],
+        training=[sample for part in parts for sample in part.trainable],
+    )

@@ -1,0 +1,69 @@
+"""A CSV file with a row per image: path, label, and optionally domain and group."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from dgdeploy.data.datasets.listings import each_once, is_file, listed_path, read_lines
+from dgdeploy.data.samples import Folders, Sample, canonical, in_order, require_one_spelling
+from dgdeploy.errors import DgdeployError, first_line
+
+COLUMNS = ("path", "label", "domain", "group")
+DELIMITERS = ",;\t"
+
+
+def read_label_table(file: Path) -> Folders:
+    try:
+        samples = each_once(_samples(file), file)
+    except csv.Error as error:
+        raise DgdeployError(f"{file} is not valid CSV ({first_line(error)})", "Check its quotation marks.") from error
+    if not samples:
+        raise DgdeployError(f"{file} has no rows under its header", "Add a row for each image.")
+    if not any(is_file(sample.path) for sample in samples):  # a few missing files are reported as they are read
+        raise DgdeployError(
+            f"None of the images in {file} exists, such as {samples[0].path}",
+            "Write each path in full, or relative to the table's own folder.",
+        )
+    require_one_spelling("domains", (sample.domain for sample in samples))
+    require_one_spelling("classes", (sample.label for sample in samples))
+    require_one_spelling("groups", (sample.group for sample in samples))
+    return Folders(in_order(sample.domain for sample in samples), samples)
+
+
+def _samples(file: Path) -> Iterator[Sample]:
+    lines = read_lines(file)
+    header_line, delimiter, header = _header(lines, file)
+    rows = csv.reader(lines[header_line:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    for row in rows:
+        cells = [cell.strip() for cell in row]
+        if not any(cells):
+            continue
+        place = f"Line {header_line + rows.line_num} of {file}"
+        if any(cells[len(header) :]):
+            raise DgdeployError(f"{place} has more cells than the header", f"Quote any cell that holds {delimiter!r}.")
+        named = dict(zip(header, cells, strict=False))
+        for column in ("path", "label", "domain"):
+            if column in header and not named.get(column):
+                raise DgdeployError(f"{place} has no {column}", "Fill it in, or remove the row.")
+        yield Sample(
+            listed_path(file.parent, named["path"]),
+            canonical(named.get("domain", file.stem)),
+            canonical(named["label"]),
+            group=canonical(named.get("group", "")),
+        )
+
+
+def _header(lines: Sequence[str], file: Path) -> tuple[int, str, list[str]]:
+    """Its line number, its delimiter and its names. What stands above it is a title."""
+    for number, line in enumerate(lines, 1):
+        for delimiter in DELIMITERS:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            names = [cell.strip().casefold() for cell in cells]
+            if "path" in names and "label" in names:
+                if twice := [name for name in COLUMNS if names.count(name) > 1]:
+                    raise DgdeployError(f"{file} has two columns named {twice[0]}", "Rename one of them.")
+                return number, delimiter, names
+    raise DgdeployError(
+        f"{file} has no header row with path and label",
+        "Name its columns path, label and, if wanted, domain and group.",
+    )

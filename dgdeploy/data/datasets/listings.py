@@ -1,0 +1,50 @@
+"""What label tables and split lists share: text from any editor, paths from any system, and repeated rows."""
+
+import logging
+import os
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+from dgdeploy.data.samples import Sample
+from dgdeploy.errors import DgdeployError
+
+log = logging.getLogger(__name__)
+
+
+def read_lines(file: Path) -> list[str]:
+    try:
+        with file.open(encoding="utf-8-sig") as text:
+            return list(text)
+    except UnicodeDecodeError as error:
+        raise DgdeployError(f"{file} is not UTF-8 text", "Save it as UTF-8 (in a spreadsheet, CSV UTF-8).") from error
+
+
+def listed_path(folder: Path, text: str) -> Path:
+    text = text.replace("\\", "/")
+    if text.isascii():
+        return folder / text
+    # A copy from or to a Mac changes how the accents in a file's name are composed.
+    spellings = [text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)]
+    return folder / next((one for one in spellings if is_file(folder / one)), text)
+
+
+def is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 - Path's own raises for a name that is too long or a closed folder
+
+
+def each_once(samples: Iterable[Sample], file: Path) -> list[Sample]:
+    """Drop repeated rows, and refuse those that disagree."""
+    listed = list(samples)
+    first: dict[str, Sample] = {}
+    kept: dict[tuple[str, str], Sample] = {}
+    for sample in listed:
+        path = os.path.normpath(sample.path)
+        other = first.setdefault(path, sample)
+        for kind, one, two in (("labels", other.label, sample.label), ("groups", other.group, sample.group)):
+            if one != two:
+                raise DgdeployError(f"{file} gives {path} the {kind} {one!r} and {two!r}", "Remove the wrong row.")
+        kept.setdefault((path, sample.domain), sample)
+    if repeated := len(listed) - len(kept):
+        log.warning("Ignoring %d repeated row(s) in %s", repeated, file)
+    return list(kept.values())

@@ -1,0 +1,65 @@
+"""Published files that torchvision can read. It is imported late, so that all other data needs no torch."""
+
+import gzip
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dgdeploy.errors import DgdeployError, first_line
+
+# How torchvision, SciPy and the decompressors report a damaged file.
+DAMAGE = (OSError, EOFError, ValueError, TypeError, LookupError, RuntimeError, AssertionError, zlib.error)
+
+
+@contextmanager
+def reading(path: Path, *more_damage: type[Exception]) -> Iterator[None]:
+    damage: tuple[type[Exception], ...] = (*DAMAGE, *more_damage)
+    try:
+        yield
+    except ImportError as error:
+        raise DgdeployError(f"Reading {path} needs {error.name}", "Install the full dgdeploy package.") from error
+    except damage as error:
+        reason = first_line(error).partition(". You can use download")[0]
+        raise DgdeployError(f"{path} is not as it was published ({reason})", "Download it again.") from error
+
+
+def cifar(folder: Path, reader: str, *, train: bool) -> tuple[list[Path], np.ndarray, list[int], list[str]]:
+    """Its files, images, labels and class names. torchvision unpickles only files with the published checksums."""
+    with reading(folder):
+        data = getattr(_datasets(), reader)(folder.parent, train=train, download=False)
+    files = [folder / name for name, _ in (data.train_list if train else data.test_list)]
+    return files, data.data, data.targets, data.classes
+
+
+def idx_array(file: Path) -> np.ndarray:
+    """MNIST's images or labels."""
+    with reading(file), tempfile.TemporaryDirectory() as scratch:
+        plain = file
+        if file.suffix == ".gz":  # as published, though torchvision reads only unpacked files
+            plain = Path(scratch, file.stem)
+            plain.write_bytes(gzip.decompress(file.read_bytes()))
+        return _datasets().mnist.read_sn3_pascalvincent_tensor(str(plain)).numpy()
+
+
+def svhn_images(file: Path) -> np.ndarray:
+    with reading(file):
+        data = _datasets().SVHN(file.parent, split=file.name.partition("_")[0], download=False)
+    return data.data.transpose(0, 2, 3, 1)
+
+
+def usps(file: Path) -> tuple[np.ndarray, list[int]]:
+    """Its images and digits. The file numbers the digits from 1, which torchvision undoes."""
+    with reading(file):
+        data = _datasets().USPS(file.parent, train=file.name == "usps.bz2", download=False)
+    return data.data, data.targets
+
+
+def _datasets() -> Any:
+    import torchvision
+
+    return torchvision.datasets

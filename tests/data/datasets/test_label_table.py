@@ -1,0 +1,99 @@
+import csv
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dgdeploy.data.datasets import read_dataset
+from dgdeploy.errors import DgdeployError
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("table")
+    (folder / "in").mkdir()
+    for name in ("a.png", "b 1.png", unicodedata.normalize("NFD", "é.png")):
+        (folder / "in" / name).touch()
+
+    def read_text(text, encoding="utf-8"):
+        (folder / "labels.csv").write_bytes(text.encode(encoding))
+        samples = read_dataset(folder / "labels.csv").samples
+        return [(s.path.relative_to(folder).as_posix(), s.label, s.domain, s.group) for s in samples]
+
+    read_text.folder = folder
+    return read_text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label,domain\nin/a.png,cat,north\nin/b 1.png,dog,south",
+        "\ufeffPath;LABEL; Domain \r\nin\\a.png;cat;north\r\n;;\r\n\r\nin\\b 1.png; dog ;south;\r\n",
+        "domain\tlabel\tnotes\tpath\nnorth\tcat\t\tin/a.png\nsouth\tdog\ta, b; c\t./in/b 1.png\n",
+        'Survey, "May;;\rsep=;\r"path";"label";"domain"\r"in/a.png";"cat";"north"\r"in/b 1.png";"dog";"south"\r',
+        'path, label, domain, notes\nin/a.png, cat, north, "two\nlines"\nin/b 1.png, dog, south\nin/a.png,cat,north',
+    ],
+)
+def test_every_way_of_saving_gives_the_same_rows(read, text):
+    assert read(text) == [("in/a.png", "cat", "north", ""), ("in/b 1.png", "dog", "south", "")]
+
+
+def test_without_a_domain_column_the_file_names_the_domain(read):
+    rows = read(f"path,label,group\n{read.folder}/in/a.png,cat,p1\nin/b 1.png,dog,")
+    assert rows == [("in/a.png", "cat", "labels", "p1"), ("in/b 1.png", "dog", "labels", "")]
+
+
+def test_accents_match_in_either_form(read):
+    [(path, label, _, _)] = read("path,label\nin/é.png," + unicodedata.normalize("NFD", "café"))
+    assert (read.folder / path).is_file() and label == "café"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,class\nin/a.png,cat", "no header row with path and label"),
+        ("path,label\n", "no rows"),
+        ("path,label,Label\nin/a.png,cat,dog", "two columns named label"),
+        ("title\npath,label\nin/a.png,cat\nin/b 1.png,", "Line 4 of .* has no label"),
+        ("path,label,domain\nin/a.png,cat", "Line 2 of .* has no domain"),
+        ("path,label\nin/a,1.png,cat", "more cells than the header"),
+        ('path,label\nin/a.png,"cat\nin/b 1.png,dog', "not valid CSV"),
+        ("path,label\nin/a.png,cat\nin\\..\\in\\a.png,dog", "the labels 'cat' and 'dog'"),
+        ("path,label,group\nin/a.png,cat,1\nin/a.png,cat,2", "the groups '1' and '2'"),
+        ("path,label\nin/a.png,dog\nin/b 1.png,Dog", "'dog' and 'Dog' differ only in case"),
+        ("path,label\nC:\\in\\a.png,cat", "None of the images .* exists"),
+    ],
+)
+def test_a_faulty_table_is_refused(read, text, message):
+    with pytest.raises(DgdeployError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings_are_refused(read, encoding):
+    with pytest.raises(DgdeployError, match="CSV UTF-8"):
+        read("path,label\nin/a.png,café", encoding)
+
+
+def test_eval_reports_a_missing_file(cli, tiny_run, tiny_data, tmp_path):
+    (tmp_path / "t.csv").write_text(f"path,label\n{tiny_data}/ink/bars/ink0.png,bars\ngone.png,discs")
+    finished = cli("eval", tiny_run, tmp_path / "t.csv")
+    assert finished.status == 1 and "gone.png" in finished.stderr
+
+
+@given(label=st.text('ab,;"é\t ', min_size=1).map(lambda text: f"x{text}x"), delimiter=st.sampled_from(",;\t"))
+def test_what_the_csv_module_writes_is_read_back(read, label, delimiter):
+    with (read.folder / "written.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows([["label", "path"], [label, "in/a.png"]])
+    assert [sample.label for sample in read_dataset(read.folder / "written.csv").samples] == [label]
+
+
+@given(st.lists(st.sampled_from(["in/a.png", "cat", "path", ",", ",", ";", '"', "\n", "\r", "\0", "\\", "é" * 300])))
+def test_any_text_is_refused_or_gives_labelled_rows(read, pieces):
+    try:
+        rows = read("path,label\nin/b 1.png,dog\n" + "".join(pieces).replace("\\", "x\\"))
+    except DgdeployError as error:
+        assert "labels.csv" in error.cause
+    else:
+        assert rows[0][:2] == ("in/b 1.png", "dog") and all(label for _, label, _, _ in rows)

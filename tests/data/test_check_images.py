@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from dgdeploy.errors import DgdeployError
+from dgdeploy.evaluation import check_images
+from dgdeploy.manifest import ClassifierInfo
+from tests.images import CLASSES
+
+INFO = ClassifierInfo.model_construct(classes=CLASSES, source_domains=["day"], target_domains=["ink"])
+
+
+@pytest.fixture
+def arrays(tmp_path):
+    for domain in ("day", "ink"):
+        np.savez(tmp_path / domain, images=np.zeros((2, 4, 4), np.uint8), labels=["bars", "other"])
+    return tmp_path
+
+
+def test_parity_takes_every_domain_and_scores_known_classes(arrays):
+    images = check_images.for_parity(arrays, None, CLASSES, None)
+    assert [(image.domain, image.label) for image in images] == [
+        ("day", "bars"),
+        (None, None),
+        ("ink", "bars"),
+        (None, None),
+    ]
+
+
+def test_calibration_never_gets_a_target(arrays, tiny_data):
+    assert [image.name for image in check_images.outside_targets(arrays, INFO)] == [
+        f"{arrays / 'day.npz'}#{row}" for row in (0, 1)
+    ]
+    assert {image.domain for image in check_images.outside_targets(tiny_data, INFO)} == {"day", "dusk"}
+    (arrays / "t.csv").write_text(f"path,label\n{tiny_data}/ink/bars/ink0.png,bars")
+    for target in (arrays / "ink.npz", arrays / "t.csv", tiny_data / "ink"):
+        with pytest.raises(DgdeployError, match="calibration must not see"):
+            check_images.outside_targets(target, INFO)
