@@ -5,43 +5,94 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dgdeploy.commands import options
-from dgdeploy.commands.output import print_json, print_table
+from dgdeploy.commands.output import print_json, print_lines, print_table
 
 if TYPE_CHECKING:
     from dgdeploy.evaluation.accuracy import Evaluation
 
+CORRUPTION_IMAGES = 100
+SHOWN_CLASSES = 12
+SHOWN_MISTAKES = 5
+
 
 def evaluate(
     model: options.Model,
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="<domain>/<class>/<image>, or <class>/<image>.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="Labelled images, in any form that train reads.")],
     domain: Annotated[list[str] | None, typer.Option(metavar="DOMAIN", help="Only this domain. Repeatable.")] = None,
     layout: options.DataLayout = None,
+    corruptions: Annotated[
+        bool, typer.Option("--corruptions", help="Also try 15 common corruptions at 5 severities.")
+    ] = False,
+    corruption_images: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help=f"Try them on N images.  [default: {CORRUPTION_IMAGES}]")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the corruptions and the report's t-SNE.")] = 0,
+    report: options.Report = None,
     batch_size: options.BatchSize = None,
     backend: options.Backend = "auto",
     device: options.Device = "auto",
     half: options.Half = False,
     as_json: options.Json = False,
+    force: options.Force = False,
 ) -> None:
-    """Measure accuracy per domain. The headline leaves out the domains that were trained on.
+    """Measure how good a model is, and where it fails. The headline leaves out the domains that were trained on.
 
     \b
     Example:
-      dgdeploy eval pacs.onnx pacs --json
+      dgdeploy eval pacs.onnx pacs --corruptions --report pacs.html
     """
-    from dgdeploy.evaluation import accuracy
+    from dgdeploy.reports.destination import require_report
     from dgdeploy.runtime import Classifier
+    from dgdeploy.workflows.evaluation import evaluate_with_report
 
+    if report:
+        require_report(report, force=force)
     with Classifier.load(model, backend, device, half=half) as classifier:
-        result = accuracy.evaluate(classifier, data, domains=domain or (), layout=layout, batch_size=batch_size)
+        result = evaluate_with_report(
+            classifier,
+            data,
+            report,
+            domains=domain or (),
+            layout=layout,
+            batch_size=batch_size,
+            corruption_images=corruption_images or CORRUPTION_IMAGES * corruptions,
+            seed=seed,
+        )
     if as_json:
         print_json(asdict(result))
     else:
+        _print_details(result)
         print_evaluation(result)
     raise typer.Exit(1 if result.unreadable else 0)
 
 
 def print_evaluation(result: "Evaluation") -> None:
-    rows = [(name, d.count, f"{d.accuracy:.1%}", "yes" if d.seen else "no") for name, d in result.domains.items()]
-    print_table(["domain", "images", "accuracy", "trained on"], rows)
-    all_seen = all(domain.seen for domain in result.domains.values())
-    print(f"Accuracy on {'domains that were trained on' if all_seen else 'unseen domains'}: {result.accuracy:.1%}")
+    from dgdeploy.evaluation import tabulation, verdict
+
+    print_table(*tabulation.domains(result))
+    print_lines(["", verdict.headline(result), *(f"  {line}" for line in verdict.findings(result))])
+
+
+def _print_details(result: "Evaluation") -> None:
+    """They come first, so that the verdict is what stays on the screen."""
+    from dgdeploy.evaluation import tabulation
+    from dgdeploy.evaluation.confusion import names_in
+
+    scope = "" if result.all_seen else " on unseen domains"
+    cut = f" ({SHOWN_CLASSES} of {len(result.classes)}; --json has all)" * (len(result.classes) > SHOWN_CLASSES)
+    tables = {f"Classes{scope}, the worst first{cut}": tabulation.classes(result, SHOWN_CLASSES)}
+    if len(names_in(result.confusion)) <= SHOWN_CLASSES:
+        tables["Confusion, with a column for each label given"] = tabulation.confusion(result)
+    else:
+        tables["Commonest confusions"] = tabulation.confused_pairs(result, SHOWN_CLASSES)
+    tables["Most confident mistakes"] = tabulation.mistakes(result, SHOWN_MISTAKES)
+    tables["Accuracy at each threshold of predict --min-confidence"] = tabulation.coverage(result, every=4)
+    if robustness := result.corruptions:
+        more = "; --corruption-images takes more" * (robustness.count < result.count)
+        title = f"Corruptions, on {robustness.count:,} of {result.count:,} images{more}"
+        tables[title] = tabulation.corruptions(robustness)
+    for title, table in tables.items():
+        if table.rows:
+            print(title)
+            print_table(*table)
+            print()

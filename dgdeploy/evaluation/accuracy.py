@@ -1,35 +1,54 @@
-"""Accuracy per domain, on labelled folders."""
+"""How good a classifier is on labelled images, and where it fails."""
 
-import logging
 import os
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
+
+import numpy as np
 
 from dgdeploy.choices import Layout
-from dgdeploy.data.datasets import read_dataset
-from dgdeploy.data.folders import domain_name, in_order
-from dgdeploy.errors import DgdeployError, listing
-from dgdeploy.progress import progress
+from dgdeploy.evaluation.confusion import ClassFigures, Confusion, class_figures, confusion_of
+from dgdeploy.evaluation.metrics import ConfidenceBin, CoveragePoint, Figures, coverage_curve, figures_of, reliability
+from dgdeploy.evaluation.outcomes import Outcomes, classify
+from dgdeploy.evaluation.robustness import Robustness, measure_robustness
 from dgdeploy.runtime.classifier import Classifier
 
-log = logging.getLogger(__name__)
+LISTED_MISTAKES = 24
 
 
 @dataclass(frozen=True)
-class DomainAccuracy:
-    accuracy: float
-    count: int
+class DomainAccuracy(Figures):
     seen: bool  # the model was trained on a domain of this name
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    accuracy: float  # over the images of unseen domains, or over all if every domain was seen
+class Mistake:
+    image: str
+    domain: str
+    label: str
+    predicted: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Evaluation(Figures):
+    """All but `domains` and `worst_domain` covers the images of unseen domains, or all if every domain was seen."""
+
     domains: dict[str, DomainAccuracy]
+    worst_domain: str
+    classes: dict[str, ClassFigures]
+    confusion: Confusion
+    mistakes: list[Mistake]  # the most confident
+    coverage: list[CoveragePoint]
+    reliability: list[ConfidenceBin]
+    temperature: float | None  # None if the model's confidences are not calibrated
+    corruptions: Robustness | None
     unknown_classes: dict[str, int]  # classes that the model lacks, with their image counts; left out of the figures
-    unreadable: dict[str, str]  # path -> error; left out of the figures
+    unreadable: dict[str, str]  # name -> error; left out of the figures
+
+    @property
+    def all_seen(self) -> bool:
+        return all(domain.seen for domain in self.domains.values())
 
 
 def evaluate(
@@ -39,45 +58,40 @@ def evaluate(
     domains: Collection[str] = (),
     layout: Layout | None = None,
     batch_size: int | None = None,
+    corruption_images: int = 0,
+    seed: int = 0,
 ) -> Evaluation:
-    folders = read_dataset(Path(data), layout, domains=domains, classes=classifier.classes)
-    wanted = folders.require_domains(domains) or folders.domains
-    known = set(classifier.classes)
-    chosen = [sample for sample in folders.samples if sample.domain in wanted]
-    samples = [sample for sample in chosen if sample.label in known]
-    if not samples:
-        raise DgdeployError(
-            f"No image in {data} is in a class that the model knows",
-            f"Name the class folders {listing(classifier.classes)}.",
-        )
-    if unknown := Counter(sample.label for sample in chosen if sample.label not in known):
-        log.warning("Leaving out %d image(s) of classes that the model lacks: %s", unknown.total(), listing(unknown))
+    """`corruption_images` is how many images to try under the common corruptions as well."""
+    outcomes = classify(classifier, data, domains=domains, layout=layout, batch_size=batch_size, seed=seed)
+    return summarise(outcomes, measure_robustness(classifier, outcomes, corruption_images, seed, batch_size))
 
-    counts: Counter[str] = Counter()
-    right: Counter[str] = Counter()
-    unreadable = {}
-    predictions = classifier.predict_files((sample.source for sample in samples), batch_size=batch_size)
-    with progress("Evaluating", len(samples)) as advance:
-        for sample, prediction in zip(samples, predictions, strict=True):
-            advance(1)
-            if prediction.error:
-                log.warning("Leaving out %s: %s", sample.name, prediction.error)
-                unreadable[sample.name] = prediction.error
-                continue
-            counts[sample.domain] += 1
-            right[sample.domain] += prediction.label == sample.label
-    if not counts:
-        raise DgdeployError(f"No image in {data} could be classified", "See the warnings above.")
 
-    seen = classifier.info.source_domains
-    if domain_name(Path(data)) in seen and set(counts).isdisjoint(seen):
-        seen = list(counts)  # DATA is itself a source domain, and these are folders inside it
-    headline = [name for name in counts if name not in seen] or list(counts)
+def summarise(outcomes: Outcomes, corruptions: Robustness | None = None) -> Evaluation:
+    def figures(rows: np.ndarray) -> Figures:
+        return figures_of(outcomes.truth[rows], outcomes.right[rows], outcomes.confidence[rows])
+
+    domains = {
+        name: DomainAccuracy(**vars(figures(rows)), seen=name in outcomes.seen)
+        for name, rows in outcomes.rows_by_domain.items()
+    }
+    rows = outcomes.headline_rows
+    confusion = confusion_of(outcomes.truth[rows], outcomes.predicted[rows], outcomes.info.classes)
     return Evaluation(
-        accuracy=sum(right[name] for name in headline) / sum(counts[name] for name in headline),
-        domains={
-            name: DomainAccuracy(right[name] / counts[name], counts[name], name in seen) for name in in_order(counts)
-        },
-        unknown_classes=dict(unknown),
-        unreadable=unreadable,
+        **vars(figures(rows)),
+        domains=domains,
+        worst_domain=min(domains, key=lambda name: (domains[name].accuracy, domains[name].seen)),
+        classes=class_figures(confusion),
+        confusion=confusion,
+        mistakes=[_mistake(outcomes, row) for row in outcomes.mistaken_rows[:LISTED_MISTAKES]],
+        coverage=coverage_curve(outcomes.right[rows], outcomes.confidence[rows]),
+        reliability=reliability(outcomes.right[rows], outcomes.confidence[rows]),
+        temperature=outcomes.info.temperature,
+        corruptions=corruptions,
+        unknown_classes=outcomes.unknown_classes,
+        unreadable=outcomes.unreadable,
     )
+
+
+def _mistake(outcomes: Outcomes, row: int) -> Mistake:
+    sample, predicted = outcomes.samples[row], outcomes.info.classes[outcomes.predicted[row]]
+    return Mistake(sample.name, sample.domain, sample.label, predicted, float(outcomes.confidence[row]))

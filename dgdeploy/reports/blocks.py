@@ -38,6 +38,13 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     caption: str = ""
     text_columns: int = 1
+    narrow: bool = False
+
+    @classmethod
+    def cut(cls, header: Sequence[str], rows: Sequence[Sequence[Cell]], most: int, text_columns: int = 1) -> "Table":
+        """Of the first `most` rows, saying so if there are more."""
+        caption = f"The first {most:,} of {len(rows):,}; --json has all" if len(rows) > most else ""
+        return cls(header, rows[:most], caption, text_columns)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The one page design: a verdict in plain words, a few headline figures, then sections."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,8 @@ from dgdeploy import __version__
 from dgdeploy.files import write_text
 from dgdeploy.reports.blocks import Block, Tone
 from dgdeploy.tables import printable
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,12 @@ class Page:
 
 def write_page(page: Page, path: Path) -> None:
     write_text(path, render(page))
+    log.info("Wrote %s", printable(path))
+
+
+def short_name(path: str) -> str:
+    """The last part of a path, for a title. `.` becomes the folder's name."""
+    return Path(path).absolute().name
 
 
 def render(page: Page) -> str:

@@ -18,7 +18,7 @@ import matplotlib.style
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from dgdeploy.reports.blocks import Key, Plot, data_uri
 from dgdeploy.tables import printable
@@ -92,8 +92,9 @@ def label(name: str, most: int = 28) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 
 
-def percent_ticks(axis: Axis) -> None:
-    axis.set_major_formatter(PercentFormatter(1))
+def percent_ticks(*axes: Axis) -> None:
+    for axis in axes:
+        axis.set_major_formatter(lambda share, _: f"{round(100 * share, 4) + 0:g}%")
 
 
 def log_ticks(axis: Axis) -> None:

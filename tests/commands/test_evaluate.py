@@ -21,8 +21,8 @@ def test_the_headline_covers_unseen_domains_and_classes_match_by_name(cli, data,
     status, stdout, _ = cli("eval", request.getfixturevalue(model), data, "--json", "--device", "cpu")
     result = json.loads(stdout)
     assert (status, result["accuracy"]) == (0, 0.8)
-    assert result["domains"]["new"] == {"accuracy": 0.8, "count": 20, "seen": False}
-    assert result["domains"]["day"] == {"accuracy": 1, "count": 48, "seen": True}
+    assert result["domains"]["new"].items() >= {"accuracy": 0.8, "count": 20, "seen": False}.items()
+    assert result["domains"]["day"].items() >= {"accuracy": 1, "count": 48, "seen": True}.items()
 
 
 def test_one_domain_by_name_or_by_folder(cli, tiny_onnx, data):

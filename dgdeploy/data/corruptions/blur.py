@@ -1,0 +1,45 @@
+"""What a lens or a movement smears."""
+
+import math
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+from dgdeploy.data.corruptions.filters import convolved, gathered, scale_of, streak
+
+SUBPIXELS = 9  # along each side, so that a disc smaller than a pixel still has the right weight
+
+
+def defocus(pixels: np.ndarray, level: int, random: np.random.Generator) -> np.ndarray:
+    radius = (3, 4, 6, 8, 10)[level] * scale_of(pixels)
+    side = 2 * math.ceil(radius) + 1
+    offsets = (np.arange(side * SUBPIXELS) - side * SUBPIXELS // 2) / SUBPIXELS
+    disc = np.hypot(offsets[:, None], offsets) <= radius
+    return convolved(pixels, disc.reshape(side, SUBPIXELS, side, SUBPIXELS).mean((1, 3)))
+
+
+def glass(pixels: np.ndarray, level: int, random: np.random.Generator) -> np.ndarray:
+    sigma, reach, rounds = ((0.7, 1, 2), (0.9, 2, 1), (1, 2, 3), (1.1, 3, 2), (1.5, 4, 2))[level]
+    scale, places = scale_of(pixels), np.indices(pixels.shape[:2])
+    soften = ImageFilter.GaussianBlur(sigma * scale)
+    result = np.asarray(Image.fromarray(pixels).filter(soften))
+    for _ in range(rounds):
+        steps = random.integers(-reach, reach, places.shape) * scale
+        # Rounded at random, so that steps of less than a pixel still move some pixels.
+        result = gathered(result, *places + np.floor(steps + random.random(places.shape)).astype(int))
+    return np.asarray(Image.fromarray(result).filter(soften))
+
+
+def motion(pixels: np.ndarray, level: int, random: np.random.Generator) -> np.ndarray:
+    length, sigma = np.multiply(((20, 3), (30, 5), (30, 8), (30, 12), (40, 15))[level], scale_of(pixels))
+    return convolved(pixels, streak(length, sigma, random.uniform(-45, 45)))
+
+
+def zoom(pixels: np.ndarray, level: int, random: np.random.Generator) -> np.ndarray:
+    step, count = ((0.01, 11), (0.01, 15), (0.02, 10), (0.02, 12), (0.03, 10))[level]
+    image, total = Image.fromarray(pixels), 2 * pixels.astype(np.uint16)
+    for index in range(1, count + 1):
+        left, top = (side * (1 - 1 / (1 + index * step)) / 2 for side in image.size)
+        middle = left, top, image.width - left, image.height - top
+        total += np.asarray(image.resize(image.size, Image.Resampling.BILINEAR, middle))
+    return total / np.float32(count + 2)

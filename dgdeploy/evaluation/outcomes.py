@@ -1,0 +1,145 @@
+"""One pass of a classifier over labelled images. It keeps a few numbers for each, and features only for a sample."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from dgdeploy.choices import Layout
+from dgdeploy.data.datasets import read_dataset
+from dgdeploy.data.folders import domain_name
+from dgdeploy.data.samples import Sample, in_order
+from dgdeploy.errors import DgdeployError, listing
+from dgdeploy.manifest import ClassifierInfo
+from dgdeploy.progress import progress
+from dgdeploy.runtime.classifier import Classifier, Scores
+from dgdeploy.tables import printable
+
+log = logging.getLogger(__name__)
+
+MAPPED_IMAGES = 1000
+MAPPED_CLASSES = 20  # with more, each would have too few points to form a cluster
+
+
+@dataclass(kw_only=True)
+class Outcomes:
+    """Each array has a row for each of `samples`, and gives classes by their place in `info.classes`."""
+
+    info: ClassifierInfo
+    samples: list[Sample]
+    truth: np.ndarray
+    predicted: np.ndarray
+    confidence: np.ndarray
+    features: dict[int, np.ndarray]  # by row, for the sample that the report maps
+    seen: Collection[str]  # the domains that were trained on
+    unreadable: dict[str, str]
+    unknown_classes: dict[str, int] = field(default_factory=dict)
+
+    @cached_property
+    def right(self) -> np.ndarray:
+        return self.truth == self.predicted
+
+    @cached_property
+    def rows_by_domain(self) -> dict[str, np.ndarray]:
+        return _rows_by_domain(self.samples)
+
+    @cached_property
+    def headline_rows(self) -> np.ndarray:
+        """The images of unseen domains, or all if every domain was seen."""
+        unseen = [rows for name, rows in self.rows_by_domain.items() if name not in self.seen]
+        return np.concatenate(unseen or list(self.rows_by_domain.values()))
+
+    @cached_property
+    def mistaken_rows(self) -> np.ndarray:
+        """Among the headline's, the most confident first."""
+        wrong = self.headline_rows[~self.right[self.headline_rows]]
+        return wrong[np.argsort(-self.confidence[wrong], kind="stable")]
+
+
+def classify(
+    classifier: Classifier,
+    data: str | os.PathLike[str],
+    *,
+    domains: Collection[str] = (),
+    layout: Layout | None = None,
+    batch_size: int | None = None,
+    seed: int = 0,
+) -> Outcomes:
+    samples, unknown = labelled_samples(Path(data), classifier.classes, domains, layout)
+    scores = classifier.score_files((sample.source for sample in samples), batch_size=batch_size)
+    outcomes = collect(samples, scores, classifier.info, seed)
+    outcomes.unknown_classes = unknown
+    if domain_name(Path(data)) in outcomes.seen and outcomes.rows_by_domain.keys().isdisjoint(outcomes.seen):
+        outcomes.seen = list(outcomes.rows_by_domain)  # DATA is itself a source domain, and these are folders inside it
+    return outcomes
+
+
+def labelled_samples(
+    data: Path, classes: Collection[str], domains: Collection[str], layout: Layout | None
+) -> tuple[list[Sample], dict[str, int]]:
+    """The images in classes that the model knows, and a count for each class that it lacks."""
+    dataset = read_dataset(data, layout, domains=domains, classes=classes)
+    wanted, known = set(dataset.require_domains(domains) or dataset.domains), set(classes)
+    chosen = [sample for sample in dataset.samples if sample.domain in wanted]
+    unknown = Counter(sample.label for sample in chosen if sample.label not in known)
+    if unknown.total() == len(chosen):
+        raise DgdeployError(
+            f"No image in {data} is in a class that the model knows", f"Name the classes {printable(listing(classes))}."
+        )
+    if unknown:
+        names = printable(listing(unknown))
+        log.warning("Leaving out %d image(s) of classes that the model lacks: %s", unknown.total(), names)
+    return [sample for sample in chosen if sample.label in known], dict(unknown)
+
+
+def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: ClassifierInfo, seed: int = 0) -> Outcomes:
+    mapped = _rows_to_map(samples, seed)
+    kept: list[Sample] = []
+    predicted, confidence, features, unreadable = [], [], {}, {}
+    with progress("Evaluating", len(samples)) as advance:
+        for row, (sample, score) in enumerate(zip(samples, scores, strict=True)):
+            advance(1)
+            if score.error:
+                log.warning("Leaving out %s: %s", printable(sample.name), score.error)
+                unreadable[sample.name] = score.error
+                continue
+            if row in mapped and np.isfinite(score.features).all():
+                features[len(kept)] = score.features.flatten()  # a copy, which lets go of the batch
+            kept.append(sample)
+            predicted.append(score.logits.argmax())
+            confidence.append(score.probabilities[predicted[-1]])
+    if not kept:
+        raise DgdeployError("No image could be classified", "See the warnings above.")
+    places = {name: place for place, name in enumerate(info.classes)}
+    return Outcomes(
+        info=info,
+        samples=kept,
+        truth=np.array([places[sample.label] for sample in kept]),
+        predicted=np.array(predicted),
+        confidence=np.array(confidence),
+        features=features,
+        seen=info.source_domains,
+        unreadable=unreadable,
+    )
+
+
+def _rows_to_map(samples: Sequence[Sample], seed: int) -> set[int]:
+    """A random sample of the largest classes, to which the domains give in turn."""
+    random = np.random.default_rng(seed)
+    largest = dict(Counter(sample.label for sample in samples).most_common(MAPPED_CLASSES))
+    eligible = np.array([sample.label in largest for sample in samples])
+    queues = (random.permutation(rows[eligible[rows]])[:MAPPED_IMAGES] for rows in _rows_by_domain(samples).values())
+    turns = sorted((turn, row) for queue in queues for turn, row in enumerate(queue.tolist()))
+    return {row for _, row in turns[:MAPPED_IMAGES]}
+
+
+def _rows_by_domain(samples: Sequence[Sample]) -> dict[str, np.ndarray]:
+    rows: dict[str, list[int]] = {}
+    for row, sample in enumerate(samples):
+        rows.setdefault(sample.domain, []).append(row)
+    return {name: np.array(rows[name]) for name in in_order(rows)}

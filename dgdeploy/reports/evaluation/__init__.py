@@ -1,0 +1,87 @@
+"""The page of `dgdeploy eval`."""
+
+from dgdeploy.errors import listing
+from dgdeploy.evaluation import tabulation, verdict
+from dgdeploy.evaluation.accuracy import Evaluation
+from dgdeploy.evaluation.outcomes import Outcomes
+from dgdeploy.evaluation.tabulation import share
+from dgdeploy.reports.blocks import Bar, Cell, Table, Tagged, Tone
+from dgdeploy.reports.evaluation.classes import class_section, confusion_section, mistake_section
+from dgdeploy.reports.evaluation.confidence import confidence_section
+from dgdeploy.reports.evaluation.corruptions import corruption_section
+from dgdeploy.reports.evaluation.features import feature_section
+from dgdeploy.reports.page import Headline, Page, Section, short_name
+
+LISTED = 500  # domains, and images that were left out
+
+
+def evaluation_page(
+    result: Evaluation, outcomes: Outcomes, *, model: str, data: str, runtime: str, seed: int = 0
+) -> Page:
+    sections = [
+        _domain_section(result),
+        confidence_section(result),
+        class_section(result),
+        confusion_section(result),
+        mistake_section(result, outcomes),
+        corruption_section(result),
+        feature_section(result, outcomes, seed),
+        _left_out_section(result),
+    ]
+    sentence, tone = _verdict(result, outcomes)
+    worst = result.domains[result.worst_domain]
+    return Page(
+        kind="Evaluation",
+        title=f"{short_name(model)} on {short_name(data)}",
+        verdict=sentence,
+        tone=tone,
+        findings=verdict.findings(result),
+        headlines=[
+            Headline("Accuracy", share(result.accuracy), f"95% interval: {verdict.span(result.interval)}"),
+            Headline("Balanced accuracy", share(result.balanced_accuracy), "each class counts equally"),
+            Headline("Calibration error", share(result.calibration_error), "between confidence and accuracy"),
+            Headline("Worst domain", share(worst.accuracy), result.worst_domain),
+        ],
+        sections=[section for section in sections if section],
+        facts={
+            "Model": model,
+            "Trained on": listing(outcomes.info.source_domains, 20) or "not recorded, so every domain counts as unseen",
+            "Data": data,
+            "Run with": runtime,
+            "Seed": str(seed),
+        },
+    )
+
+
+def _verdict(result: Evaluation, outcomes: Outcomes) -> tuple[str, Tone]:
+    scope = f" from domains that it was {'' if result.all_seen else 'not '}trained on" * bool(outcomes.seen)
+    sentence = f"The model is right on {result.accuracy:.1%} of {result.count:,} images{scope}."
+    if result.interval[0] <= 1 / len(outcomes.info.classes):
+        return f"{sentence} That does not show it to be better than guessing.", "bad"
+    return sentence, "warning" if verdict.needs_care(result) else "neutral"
+
+
+def _domain_section(result: Evaluation) -> Section:
+    header, texts = tabulation.domains(result)
+    rows: list[list[Cell]] = []
+    for (name, domain), (_, count, accuracy, *figures, _) in sorted(
+        zip(result.domains.items(), texts, strict=True), key=lambda pair: (pair[0][1].seen, pair[0][1].accuracy)
+    ):
+        bar = Bar(str(accuracy), domain.accuracy, domain.interval, muted=domain.seen)
+        rows.append([Tagged(name, "trained on") if domain.seen else name, count, bar, *figures])
+    explanation = "The worst come first."
+    if any(domain.seen for domain in result.domains.values()):
+        explanation += " Figures for a domain that was trained on may include its training images."
+        explanation += " The other sections leave those domains out, but for the map of features." * (
+            not result.all_seen
+        )
+    return Section("Domains", explanation, [Table.cut(header[:-1], rows, LISTED)])
+
+
+def _left_out_section(result: Evaluation) -> Section | None:
+    tables = [
+        Table.cut(["class that the model lacks", "images"], list(result.unknown_classes.items()), LISTED),
+        Table.cut(["image", "error"], list(result.unreadable.items()), LISTED, text_columns=2),
+    ]
+    filled = [table for table in tables if table.rows]
+    return Section("Left out", "These images count in none of the figures.", filled) if filled else None
