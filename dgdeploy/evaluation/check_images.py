@@ -11,12 +11,12 @@ import numpy as np
 from dgdeploy.data.copies import content_digest
 from dgdeploy.data.datasets import read_described
 from dgdeploy.data.datasets.names import find_again
-from dgdeploy.data.discovery import expand, require_folder
+from dgdeploy.data.discovery import entries, expand, is_image_name, require_folder
 from dgdeploy.data.folders import read_folders
 from dgdeploy.data.patterns import generated_images
 from dgdeploy.data.pixels import load_many
 from dgdeploy.data.run_images import RUN_IMAGES, ListedImage, read_run_images
-from dgdeploy.data.samples import Sample, canonical
+from dgdeploy.data.samples import Folders, Sample, canonical
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.manifest import ClassifierInfo, Preprocessing
 
@@ -56,7 +56,7 @@ def outside_targets(data: Path, info: ClassifierInfo) -> list[CheckImage]:
     def allowed(*names: str) -> bool:
         return set(info.target_domains).isdisjoint(map(canonical, names))
 
-    if described := read_described(data):
+    if described := _described(data):
         samples = [*described.trainable, *described.validation]
         # A table with no domain column may still point into a target's folder.
         kept = [_checked(s, info.classes) for s in samples if allowed(s.domain, *s.path.parts[-3:-1])]
@@ -87,7 +87,7 @@ def for_parity(
     """The images in `folder`, or else the run's validation images, or else generated ones. Says which."""
     if folder is not None:
         log.info("Checking on images in %s", folder)
-        described = read_described(folder)
+        described = _described(folder)
         return [_checked(s, classes) for s in described.samples] if described else in_folder(folder, classes)
     if validation := of_run(run)[1]:
         log.info("Checking on the run's validation images")
@@ -103,6 +103,13 @@ def readable(images: Sequence[CheckImage], preprocessing: Preprocessing) -> tupl
     if not kept:
         raise DgdeployError("None of the images can be read", "Name a folder with readable images.")
     return [image for image, _ in kept], np.stack([pixels for _, pixels in kept])
+
+
+def _described(data: Path) -> Folders | None:
+    """Loose images need no labels here, so other files among them are passed over."""
+    if data.is_dir() and any(is_image_name(entry.name) for entry in entries(data)):
+        return None
+    return read_described(data)
 
 
 def _checked(sample: Sample, classes: Collection[str]) -> CheckImage:

@@ -17,7 +17,7 @@ from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.tables import format_table
 from dgdeploy.training.recipe import Recipe
-from dgdeploy.training.validation_split import set_aside
+from dgdeploy.training.validation_split import with_own_validation, with_source_validation
 
 log = logging.getLogger(__name__)
 
@@ -96,11 +96,11 @@ def split_data(
     used = {*sources, *validators}
     held_out = [sample for sample in folders.samples if sample.domain not in used]
     if val:
-        training, validation = _with_own_validation(training, held_out, val)
+        training, validation = with_own_validation(training, held_out, val)
     elif validators:
         validation = [sample for sample in folders.samples if sample.domain in validators]
     else:
-        training, validation = _with_source_validation(training, folders.validation, recipe)
+        training, validation = with_source_validation(training, folders.validation, recipe)
     split = Split(training, validation, held_out)
     require_trainable(split)
     _report_leaks(split)
@@ -140,37 +140,10 @@ def _require_no_empty_class(folders: Folders, sources: Collection[str]) -> None:
             raise DgdeployError(f"The class folder {group.path} has no images", "Add images to it, or remove it.")
 
 
-def _with_own_validation(
-    training: list[Sample], held_out: list[Sample], folder: Path
-) -> tuple[list[Sample], list[Sample]]:
-    """The user's folder validates. Its images leave the training set, and those of target domains are left out."""
-    targets = {sample.domain for sample in held_out}
-    found = read_dataset(folder, classes={sample.label for sample in training}).samples
-    validation = _not_among([sample for sample in found if sample.domain not in targets], held_out)
-    if not validation:
-        raise DgdeployError(f"The validation folder {folder} is a target domain", "Validate on source images.")
-    training = _not_among(training, validation)
-    if not training:
-        raise DgdeployError(f"The validation folder {folder} holds all the training images", "Name another folder.")
-    return training, validation
-
-
-def _not_among(samples: Sequence[Sample], others: Sequence[Sample]) -> list[Sample]:
-    copies = {sample for sample, _ in copies_among(samples, others)}
-    return [sample for sample in samples if sample not in copies]
-
-
-def _with_source_validation(
-    training: list[Sample], published: list[Sample], recipe: Recipe
-) -> tuple[list[Sample], list[Sample]]:
-    """A source validates on its publisher's list if it has one, and otherwise on a random share."""
-    listed = {sample.domain for sample in published} & {sample.domain for sample in training}
-    kept, aside = set_aside([s for s in training if s.domain not in listed], recipe.val_fraction, recipe.seed)
-    return [s for s in training if s.domain in listed] + kept, [s for s in published if s.domain in listed] + aside
-
-
 def _report_leaks(split: Split) -> None:
-    """The copies stay in training: to drop them would let a target choose the training images."""
+    """Copies stay in training: to drop them would let a target choose the training images."""
+    if shared := ({s.group for s in split.training} & {s.group for s in split.validation}) - {""}:
+        log.warning("Leak: the chosen validation images share groups with training: %s", listing(in_order(shared)))
     if leaks := list(copies_among([*split.training, *split.validation], split.held_out)):
         log.warning(
             "Leak: %d source image(s) are also in a held-out domain, which flatters its score: %s",

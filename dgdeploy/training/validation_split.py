@@ -1,11 +1,40 @@
-"""Setting a seeded share of the source images aside for validation."""
+"""Choosing the validation images: the user's, the publisher's, or a seeded share of the sources."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
+from dgdeploy.data.copies import copies_among
+from dgdeploy.data.datasets import read_dataset
 from dgdeploy.data.samples import Sample
+from dgdeploy.errors import DgdeployError
+from dgdeploy.training.recipe import Recipe
+
+
+def with_own_validation(
+    training: list[Sample], held_out: list[Sample], folder: Path
+) -> tuple[list[Sample], list[Sample]]:
+    """The user's folder validates. Its images leave the training set, and those of target domains are left out."""
+    targets = {sample.domain for sample in held_out}
+    found = read_dataset(folder, classes={sample.label for sample in training}).samples
+    validation = _not_among([sample for sample in found if sample.domain not in targets], held_out)
+    if not validation:
+        raise DgdeployError(f"The validation folder {folder} is a target domain", "Validate on source images.")
+    training = _not_among(training, validation)
+    if not training:
+        raise DgdeployError(f"The validation folder {folder} holds all the training images", "Name another folder.")
+    return training, validation
+
+
+def with_source_validation(
+    training: list[Sample], published: list[Sample], recipe: Recipe
+) -> tuple[list[Sample], list[Sample]]:
+    """A source validates on its publisher's list if it has one, and otherwise on a random share."""
+    listed = {sample.domain for sample in published} & {sample.domain for sample in training}
+    kept, aside = set_aside([s for s in training if s.domain not in listed], recipe.val_fraction, recipe.seed)
+    return [s for s in training if s.domain in listed] + kept, [s for s in published if s.domain in listed] + aside
 
 
 def set_aside(samples: Sequence[Sample], fraction: float, seed: int) -> tuple[list[Sample], list[Sample]]:
@@ -13,6 +42,11 @@ def set_aside(samples: Sequence[Sample], fraction: float, seed: int) -> tuple[li
     choose = _whole_groups if any(sample.group for sample in samples) else _single_images
     chosen = choose(samples, fraction, np.random.default_rng(seed))
     return [s for i, s in enumerate(samples) if i not in chosen], [samples[index] for index in sorted(chosen)]
+
+
+def _not_among(samples: Sequence[Sample], others: Sequence[Sample]) -> list[Sample]:
+    copies = {sample for sample, _ in copies_among(samples, others)}
+    return [sample for sample in samples if sample not in copies]
 
 
 def _single_images(samples: Sequence[Sample], fraction: float, random: np.random.Generator) -> set[int]:

@@ -35,3 +35,8 @@ def test_calibration_never_gets_a_target(arrays, tiny_data):
     for target in (arrays / "ink.npz", arrays / "t.csv", tiny_data / "ink"):
         with pytest.raises(DgdeployError, match="calibration must not see"):
             check_images.outside_targets(target, INFO)
+
+
+def test_loose_images_are_taken_whatever_lies_beside_them(arrays):
+    (arrays / "1.png").touch()
+    assert [image.source for image in check_images.for_parity(arrays, None, CLASSES, None)] == [arrays / "1.png"]

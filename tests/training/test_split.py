@@ -113,8 +113,12 @@ def test_groups_come_near_the_share_of_each_class(groups, share):
     assert first != other or groups == 2
 
 
-def test_the_groups_of_a_table_reach_the_split(tiny_data, tmp_path):
+def test_the_groups_of_a_table_reach_the_split(tiny_data, tmp_path, caplog):
     rows = [f"{file},{file.parent.name},{file.stem}\n" for file in sorted(tiny_data.glob("day/*/*"))]
     (tmp_path / "labels.csv").write_text("path,label,group\n" + "".join(rows))
     split = split_data(tmp_path / "labels.csv", load_recipe(val_fraction=0.25))
     assert sorted(Counter(sample.group for sample in split.validation).values()) == [3] * 4
+    assert "Leak" not in caplog.text
+    (tmp_path / "val.csv").write_text("path,label,group\n" + rows[0])
+    split_data(tmp_path / "labels.csv", load_recipe(), val=tmp_path / "val.csv")
+    assert "share groups with training: day0" in caplog.text
