@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 from dgdeploy.errors import DgdeployError, suggestion
 
+Method = Literal["erm", "ffm", "randconv", "ffm+randconv"]
 Norm = Literal["none", "dac-p", "dac-sc"]
 Layout = Literal["domain/class", "class/domain", "class"]
 Lowering = Literal["auto", "closed-form", "matmul", "custom-op", "native"]

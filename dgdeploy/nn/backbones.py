@@ -1,19 +1,17 @@
-"""timm's classifiers, with DAC's layers put where the paper puts them."""
+"""Classifiers by name, from timm or from FFM's paper, with their weights and DAC's layers."""
 
 import os
 from pathlib import Path
 from typing import Any
 
 import timm
-from timm.models import ResNet
 from torch import nn
 
-from dgdeploy.choices import Norm, require_choice
 from dgdeploy.errors import DgdeployError, first_line, listing, suggestion
-from dgdeploy.nn.norms import CCNorm, PCNorm, SCNorm
+from dgdeploy.nn.classic_backbones import CLASSIC_BACKBONES, create_classic, download_failure, imagenet_weights
+from dgdeploy.nn.placement import parse_norm, with_norm
 
 PAPERS_WEIGHTS = "tv_in1k"
-STYLE_NORM_STAGES = ("layer1", "layer2", "layer3")
 
 
 def create_model(
@@ -25,32 +23,39 @@ def create_model(
     weights: str | os.PathLike[str] | None = None,
     image_size: tuple[int, int] | None = None,
 ) -> nn.Module:
-    """Build a timm classifier, as DAC-P or DAC-SC if `norm` says so.
+    """Build a classifier, as DAC-P, DAC-SC or one of their ablations if `norm` says so.
 
     `pretrained` downloads ImageNet weights by name; `weights` reads them from a file instead.
     `image_size` matters only to backbones whose shape depends on it, such as vision transformers.
     """
-    require_choice("norm", norm, Norm)
+    parse_norm(norm)  # before any download
     name = resolve_backbone(backbone)
+    if weights is not None and not Path(weights).is_file():
+        raise DgdeployError(f"The weights file {weights} does not exist", "Check its path.")
+    from_scratch = weights is None and not pretrained
+    if name in CLASSIC_BACKBONES:
+        model = with_norm(create_classic(name, num_classes, image_size), norm, backbone)
+        return model if from_scratch else _fill_classic(model, name, weights)
     config = timm.get_pretrained_cfg(name)
     options: dict[str, Any] = {"num_classes": num_classes}
     if image_size and config and config.fixed_input_size:
         options["img_size"] = image_size
-    from_scratch = weights is None and not pretrained
     model = timm.create_model(name, **options) if from_scratch else _load_pretrained(name, weights, options)
     plain_keys = set(model.state_dict())
-    model = _with_norm(model, norm, backbone)
+    model = with_norm(model, norm, backbone)
     if weights is not None:
         _complete_from_file(model, plain_keys, weights, name)
     return model
 
 
 def resolve_backbone(backbone: str) -> str:
-    """The timm name to use. A ResNet without a tag gets the weights that the papers start from."""
+    """The full name to use. A ResNet without a tag gets the weights that the papers start from."""
+    if backbone in CLASSIC_BACKBONES:
+        return backbone
     architecture, _, tag = backbone.partition(".")
     if not timm.is_model(architecture):
-        known = timm.list_models()
-        raise DgdeployError(f"timm has no backbone {backbone!r}", suggestion(architecture, known))
+        known = [*CLASSIC_BACKBONES, *timm.list_models()]
+        raise DgdeployError(f"There is no backbone {backbone!r}", suggestion(architecture, known))
     tagged = timm.list_pretrained(f"{architecture}.*")
     if tag and backbone not in tagged:
         raise DgdeployError(f"timm has no weights {backbone!r}", suggestion(backbone, tagged or [architecture]))
@@ -59,25 +64,37 @@ def resolve_backbone(backbone: str) -> str:
 
 
 def _load_pretrained(name: str, weights: str | os.PathLike[str] | None, options: dict[str, Any]) -> nn.Module:
-    if weights is not None and not Path(weights).is_file():
-        raise DgdeployError(f"The weights file {weights} does not exist", "Check its path.")
     overlay = None if weights is None else {"file": str(weights), "custom_load": False}
     try:
         return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
     except Exception as error:  # timm passes on whatever the hub client or the file reader raises
         if weights is not None:
             raise _wrong_weights(weights, name, first_line(error)) from error
-        raise DgdeployError(
-            f"Could not download the weights of {name} ({first_line(error)})",
-            "With no network, pass --set weights=FILE, or start from scratch with --set pretrained=false.",
-        ) from error
+        raise download_failure(name, error) from error
+
+
+def _fill_classic(model: nn.Module, name: str, weights: str | os.PathLike[str] | None) -> nn.Module:
+    new_head = {key: value for key, value in model.state_dict().items() if key.startswith(head_names(model))}
+    if weights is None:
+        model.load_state_dict(imagenet_weights(name) | new_head)
+        return model
+    try:
+        model.load_state_dict(timm.models.load_state_dict(str(weights)) | new_head)
+    except Exception as error:  # as above
+        raise _wrong_weights(weights, name, first_line(error)) from error
+    return model
+
+
+def head_names(model: Any) -> tuple[str, ...]:
+    """What the names of the classifying layers' parameters start with."""
+    head = model.pretrained_cfg["classifier"]
+    return (head,) if isinstance(head, str) else tuple(head)
 
 
 def _complete_from_file(model: Any, plain_keys: set[str], weights: str | os.PathLike[str], name: str) -> None:
     """Check that the file filled the whole backbone, which timm does not, and take any DAC layers that it has."""
     stored, own = timm.models.load_state_dict(str(weights)), set(model.state_dict())
-    head = model.pretrained_cfg["classifier"]
-    heads = (head,) if isinstance(head, str) else tuple(head)
+    heads = head_names(model)
     for problem, keys in (("lacks", plain_keys - stored.keys()), ("also has", stored.keys() - own)):
         if odd := sorted(key for key in keys if not key.startswith(heads) and not key.endswith("num_batches_tracked")):
             raise _wrong_weights(weights, name, f"it {problem} {listing(odd, most=2)}")
@@ -85,36 +102,8 @@ def _complete_from_file(model: Any, plain_keys: set[str], weights: str | os.Path
 
 
 def _wrong_weights(weights: object, name: str, reason: str) -> DgdeployError:
+    origin = f"a run of {name}" if name in CLASSIC_BACKBONES else f"huggingface.co/timm/{name}"
     return DgdeployError(
         f"{weights} does not hold weights for {name} ({reason})",
-        f"Use the model.safetensors of huggingface.co/timm/{name}, or name the backbone that it is for.",
+        f"Use the model.safetensors of {origin}, or name the backbone that it is for.",
     )
-
-
-def _with_norm(model: nn.Module, norm: str, backbone: str) -> nn.Module:
-    if norm == "none":
-        return model
-    shortcuts = [module for name, module in model.named_modules() if name.endswith(".downsample")]
-    if not isinstance(model, ResNet) or not all(_ends_in_batch_norm(shortcut) for shortcut in shortcuts):
-        raise DgdeployError(
-            f"{backbone} has no place for {norm}, which replaces the batch norms in a ResNet's shortcuts",
-            "Use a ResNet, ResNeXt or Wide ResNet, or --norm none.",
-        )
-    for shortcut in shortcuts:
-        assert isinstance(shortcut, nn.Sequential)
-        shortcut[-1] = _replacing(shortcut[-1], PCNorm if norm == "dac-p" else CCNorm)
-    if norm == "dac-sc":
-        channels: dict[Any, Any] = {stage["module"]: stage["num_chs"] for stage in model.feature_info}
-        for stage in STYLE_NORM_STAGES:
-            model.get_submodule(stage).add_module("style_norm", SCNorm(channels[stage]))
-    return model
-
-
-def _ends_in_batch_norm(shortcut: nn.Module) -> bool:
-    return isinstance(shortcut, nn.Sequential) and type(shortcut[-1]) is nn.BatchNorm2d
-
-
-def _replacing(batch_norm: Any, layer_type: type[PCNorm]) -> PCNorm:
-    layer = layer_type(batch_norm.num_features, batch_norm.eps, batch_norm.momentum)
-    layer.load_state_dict(batch_norm.state_dict(), strict=False)  # CCNorm has one buffer more
-    return layer

@@ -169,6 +169,10 @@ class SCNorm(FrequencyNorm):
         """0 keeps the input's style and 1 removes it."""
         return _first_share(self.style_logits, STYLE_TEMPERATURE)
 
+    def keep_original_style(self) -> None:
+        """Fix the style weight at 0, which leaves only the affine step."""
+        self.style_logits = nn.Parameter(torch.tensor([-10.0, 10.0]), requires_grad=False)
+
     def _closed_form(self, mean: Tensor, base_mean: Tensor, base_std: Tensor) -> tuple[Tensor, Tensor]:
         share = self.style_weight
         new_mean = (1 - share) * mean
