@@ -1,5 +1,6 @@
 """What travels with a model. docs/formats.md specifies each field."""
 
+import base64
 import json
 from importlib import metadata
 from typing import Annotated, Any, Literal, TypeVar
@@ -21,6 +22,7 @@ RUN_WEIGHTS = "model.safetensors"
 
 BitDepth = Literal[8, 10, 12, 14, 16]
 Side = Annotated[int, Field(gt=0, le=MAX_IMAGE_SIDE)]
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Record(BaseModel):
@@ -59,9 +61,28 @@ class Architecture(Record):
     norm: str
 
 
+class FeatureSpace(Record):
+    """Where the source features lie, and the directions along which their classes and domains differ."""
+
+    mean: Annotated[list[float], Field(min_length=1)]
+    scale: list[PositiveFloat]
+    directions: str  # orthonormal rows of little-endian float16, in Base64
+
+    @validator(mode="after")
+    def _widths_agree(self) -> Any:
+        if len(self.scale) != len(self.mean) or len(base64.b64decode(self.directions)) % (2 * len(self.mean)):
+            raise ValueError("has parts of different widths")
+        return self
+
+
 class FeatureStatistics(Record):
-    mean: list[float]
-    std: list[float]
+    """A likeness is the mean cosine between source images' residuals in a space that was fitted without them."""
+
+    count: PositiveInt
+    space: FeatureSpace
+    domain_likeness: Share  # the highest within one source domain
+    class_likeness: list[Share]  # for each class, the highest within one source domain; 1 if it had too few images
+    cosine_rms: Share  # between any two source images
 
 
 class ClassifierInfo(Record):
@@ -77,6 +98,12 @@ class ClassifierInfo(Record):
     def _classes_are_distinct(self) -> Any:
         if len(set(self.classes)) < len(self.classes):
             raise ValueError("names a class twice")
+        return self
+
+    @validator(mode="after")
+    def _statistics_cover_the_classes(self) -> Any:
+        if self.feature_statistics and len(self.feature_statistics.class_likeness) != len(self.classes):
+            raise ValueError("has feature statistics for another number of classes")
         return self
 
 

@@ -1,0 +1,53 @@
+"""What is left of an image's features once the ways in which source images differ are taken out."""
+
+import base64
+
+import numpy as np
+
+from dgdeploy.manifest import FeatureSpace
+
+# A residual far shorter than this, as a share of a source image's squared length, is rounding: its direction fades.
+NEGLIGIBLE_ENERGY = 0.02
+
+
+def packed(directions: np.ndarray) -> str:
+    return base64.b64encode(directions.astype("<f2").tobytes()).decode()
+
+
+class Residuals:
+    def __init__(self, space: FeatureSpace) -> None:
+        self.width = len(space.mean)
+        self._mean, self._scale = np.array(space.mean, np.float32), np.array(space.scale, np.float32)
+        directions = np.frombuffer(base64.b64decode(space.directions), "<f2")
+        self._directions = directions.reshape(-1, self.width).astype(np.float32)
+
+    def standardised(self, features: np.ndarray) -> np.ndarray:
+        """Rows whose squared length is 1 on average for source images."""
+        return (features - self._mean) / self._scale
+
+    def directions_of(self, standardised: np.ndarray) -> np.ndarray:
+        """Each row's residual, at a length of about 1, so that no single image can outweigh the others."""
+        residuals = standardised - standardised @ self._directions.T @ self._directions
+        return residuals / np.sqrt(np.square(residuals).sum(1, keepdims=True) + NEGLIGIBLE_ENERGY)
+
+
+class Cloud:
+    """Running sums over vectors, which give their averages over all pairs."""
+
+    def __init__(self, width: int) -> None:
+        self.count, self._sum, self._energy = 0, np.zeros(width), 0.0
+
+    def add(self, rows: np.ndarray) -> "Cloud":
+        self.count += len(rows)
+        self._sum += rows.sum(0, dtype=np.float64)
+        self._energy += float(np.square(rows).sum(dtype=np.float64))
+        return self
+
+    @property
+    def likeness(self) -> float:
+        """The mean inner product of two different vectors."""
+        return (float(self._sum @ self._sum) - self._energy) / max(self.count * (self.count - 1), 1)
+
+    @property
+    def variance(self) -> float:
+        return self._energy / max(self.count, 1) - self.likeness

@@ -1,0 +1,114 @@
+"""Whether a batch of images is unlike those that a model was trained on, told without labels.
+
+The residuals of source images point every which way, whatever their class and domain. Those of images from a new
+domain share a direction. docs/predict.md gives the limit, and how often it is passed.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from dgdeploy.errors import DgdeployError
+from dgdeploy.manifest import ClassifierInfo, FeatureStatistics
+from dgdeploy.runtime.classifier import Scores
+from dgdeploy.runtime.residuals import Cloud, Residuals
+
+Verdict = Literal["shifted", "familiar", "too few", "too alike"]
+
+FEWEST_IMAGES = 16
+LEAST_LIKENESS = 0.02  # what no number of images makes a shift; INT8's errors stay far below it
+MARGIN = 1.5  # over the likeness of source images
+BURST = 6  # a folder holds runs of near copies, which add up to this likeness over the count
+CHANCE = 7  # minus the logarithm of the odds that sampling alone passes its allowance
+WIDEST_USEFUL_LIKENESS = 0.5  # staying under a limit above this says little
+LEAST_VARIANCE = 0.02  # as a share of the sources'; under it, a batch is one picture many times
+CHUNK = 256
+
+
+@dataclass(frozen=True)
+class Shift:
+    verdict: Verdict
+    count: int
+    distance: float  # from 0, where the images share nothing that the sources lack, to 1
+    limit: float  # the most that source images reach, in a batch of this size and mix of classes
+
+    @property
+    def shifted(self) -> bool:
+        return self.verdict == "shifted"
+
+    def __str__(self) -> str:
+        figures = f"distance {self.distance:.2f}, limit {self.limit:.2f}"
+        return {
+            "shifted": f"Shift check: these {self.count} images are unlike the model's source images ({figures}). "
+            "Its labels and confidences may not hold here: label a sample, and run `dgdeploy eval`.",
+            "familiar": f"Shift check: no shift from the model's source images found in these {self.count} ({figures})",
+            "too few": f"Shift check: too few images to judge ({self.count}). "
+            f"It takes {FEWEST_IMAGES} or more, and does best with several classes.",
+            "too alike": f"Shift check: these {self.count} images are too much like one another to judge",
+        }[self.verdict]
+
+
+class ShiftCheck:
+    """Takes images as they come, in constant memory. `result` may be read at any time."""
+
+    def __init__(self, statistics: FeatureStatistics) -> None:
+        self._statistics, self._residuals = statistics, Residuals(statistics.space)
+        self._features, self._directions = Cloud(self._residuals.width), Cloud(self._residuals.width)
+        self._class_counts = np.zeros(len(statistics.class_likeness), np.int64)
+        self._waiting: list[Scores] = []
+
+    @classmethod
+    def of(cls, info: ClassifierInfo) -> "ShiftCheck | None":
+        """None for a model that carries no statistics."""
+        return cls(info.feature_statistics) if info.feature_statistics else None
+
+    def watch(self, scores: Iterable[Scores]) -> Iterator[Scores]:
+        """Pass `scores` through, and count each."""
+        for image in scores:
+            self.add(image)
+            yield image
+
+    def add(self, scores: Scores) -> None:
+        if scores.error is None:
+            self._waiting.append(scores)
+        if len(self._waiting) == CHUNK:
+            self._take_waiting()
+
+    def add_batch(self, logits: np.ndarray, features: np.ndarray) -> None:
+        """Count the outputs of `Classifier.run`, or of a `Session`."""
+        if features.shape[1:] != (self._residuals.width,):
+            raise DgdeployError(
+                f"Features of shape {features.shape} do not fit statistics of {self._residuals.width} features",
+                "Pass the outputs of the model that carries the statistics.",
+            )
+        finite = np.isfinite(features).all(1)
+        standardised = self._residuals.standardised(features[finite])
+        self._features.add(standardised)
+        self._directions.add(self._residuals.directions_of(standardised))
+        self._class_counts += np.bincount(logits[finite].argmax(1), minlength=len(self._class_counts))
+
+    def result(self) -> Shift:
+        self._take_waiting()
+        count, likeness = self._directions.count, max(self._directions.likeness, 0)
+        allowed = min(self._allowed_likeness(count), 1) if count >= FEWEST_IMAGES else 1
+        verdict: Verdict
+        if likeness > allowed:
+            verdict = "shifted" if self._features.variance > LEAST_VARIANCE else "too alike"
+        else:
+            verdict = "familiar" if allowed <= WIDEST_USEFUL_LIKENESS else "too few"
+        return Shift(verdict, count, math.sqrt(likeness), math.sqrt(allowed))
+
+    def _take_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        if waiting:
+            self.add_batch(np.stack([row.logits for row in waiting]), np.stack([row.features for row in waiting]))
+
+    def _allowed_likeness(self, count: int) -> float:
+        source, shares = self._statistics, self._class_counts / count
+        usual = source.domain_likeness + (shares * source.class_likeness).max()
+        # Laurent and Massart's bound on the tail of a weighted sum of squared normal variables.
+        sampling = 2 * math.sqrt(CHANCE) * source.cosine_rms + 2 * CHANCE * source.cosine_rms**2
+        return float(LEAST_LIKENESS + MARGIN * usual + (sampling + BURST * shares.max() ** 2) / (count - 1))
