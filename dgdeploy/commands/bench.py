@@ -1,11 +1,10 @@
-from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, get_args
 
 import typer
 
-from dgdeploy.commands.options import Backend, Device, Half, Json
+from dgdeploy.choices import BackendName
+from dgdeploy.commands import options
 from dgdeploy.commands.output import print_json, print_table
 
 
@@ -15,40 +14,41 @@ def bench(
         list[int] | None, typer.Option("--batch-size", min=1, metavar="N", help="Repeatable.  [default: 1 and 32]")
     ] = None,
     seconds: Annotated[float, typer.Option(min=0, max=3600, metavar="S", help="For each model and batch size.")] = 2,
-    backend: Backend = "auto",
-    device: Device = "auto",
-    half: Half = False,
-    as_json: Json = False,
+    data: Annotated[
+        Path | None, typer.Option("--data", metavar="DATA", help="Labelled images, to measure accuracy too.")
+    ] = None,
+    domain: options.Domains = None,
+    layout: options.DataLayout = None,
+    report: options.Report = None,
+    backends: Annotated[
+        list[str] | None,
+        typer.Option("--backend", metavar="|".join(get_args(BackendName)), help="Repeatable.  [default: auto]"),
+    ] = None,
+    device: options.Device = "auto",
+    half: options.Half = False,
+    as_json: options.Json = False,
+    force: options.Force = False,
 ) -> None:
     """Measure latency and throughput on generated inputs. Several models take turns, so that they compare fairly.
 
     \b
     Example:
-      dgdeploy bench runs/pacs pacs.onnx --batch-size 1 --batch-size 64
+      dgdeploy bench pacs.onnx pacs-int8.onnx --data pacs --report bench.html
     """
-    from dgdeploy.evaluation.timing import time_at_batch_sizes
-    from dgdeploy.runtime import Session
+    from dgdeploy.evaluation.comparison import compare_models, comparison_rows, loaded_models
+    from dgdeploy.reports.destination import require_report
 
-    with ExitStack() as stack:
-        sessions = [stack.enter_context(Session.load(model, backend, device, half=half)) for model in models]
-        results = [
-            {
-                "model": str(session.path),
-                "backend": session.backend.name,
-                "device": session.backend.device,
-                "precision": session.precision,
-            }
-            | asdict(timing)
-            for session, timing in time_at_batch_sizes(sessions, batch_sizes, seconds)
-        ]
+    if report:
+        require_report(report, force=force)
+    with loaded_models(models, backends or ["auto"], device, half=half) as sessions:
+        results = compare_models(sessions, batch_sizes, seconds, data=data, domains=domain or (), layout=layout)
+    if report:
+        from dgdeploy.reports.bench import bench_page
+        from dgdeploy.reports.page import write_page
+
+        write_page(bench_page(results, data), report)
     if as_json:
-        print_json({"results": results})
+        print_json({"results": [result.as_json() for result in results]})
     else:
-        header = "model", "backend", "device", "precision", "batch", "runs", "p50 ms", "p90 ms", "p99 ms", "inputs/s"
-        print_table(header, ([_cell(value) for value in result.values()] for result in results))
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-    return "unknown" if value is None else str(value)
+        print_table(*comparison_rows(results))
+    raise typer.Exit(1 if any(result.quality and result.quality.unreadable for result in results) else 0)

@@ -22,7 +22,7 @@ def demo(
     Example:
       dgdeploy demo --out /tmp/demo
     """
-    from dgdeploy.workflows.demo import TIMED_BATCH, run_demo
+    from dgdeploy.workflows.demo import REPORT, TIMED_BATCH, run_demo
 
     result = run_demo(out, device=device, force=force)
     if as_json:
@@ -36,6 +36,7 @@ def demo(
         print_table(["runtime", f"images/s at batch {TIMED_BATCH}"], speeds)
         print()
         print(f"The data, the run, the ONNX file{', the engine' * bool(result.engine)} and the labels are in {out}.")
+        print(f"Open {out / REPORT} to see where the model fails.")
         for step in result.skipped:
             print(f"Skipped: {step}")
     raise typer.Exit(0 if result.parity.passed else 1)

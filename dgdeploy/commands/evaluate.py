@@ -18,7 +18,7 @@ SHOWN_MISTAKES = 5
 def evaluate(
     model: options.Model,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="Labelled images, in any form that train reads.")],
-    domain: Annotated[list[str] | None, typer.Option(metavar="DOMAIN", help="Only this domain. Repeatable.")] = None,
+    domain: options.Domains = None,
     layout: options.DataLayout = None,
     corruptions: Annotated[
         bool, typer.Option("--corruptions", help="Also try 15 common corruptions at 5 severities.")
@@ -61,7 +61,7 @@ def evaluate(
     if as_json:
         print_json(asdict(result))
     else:
-        _print_details(result)
+        print_details(result)
         print_evaluation(result)
     raise typer.Exit(1 if result.unreadable else 0)
 
@@ -73,7 +73,7 @@ def print_evaluation(result: "Evaluation") -> None:
     print_lines(["", verdict.headline(result), *(f"  {line}" for line in verdict.findings(result))])
 
 
-def _print_details(result: "Evaluation") -> None:
+def print_details(result: "Evaluation") -> None:
     """They come first, so that the verdict is what stays on the screen."""
     from dgdeploy.evaluation import tabulation
     from dgdeploy.evaluation.confusion import names_in

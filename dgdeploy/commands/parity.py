@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dgdeploy.commands import options
-from dgdeploy.commands.output import print_json, print_table
+from dgdeploy.commands.output import print_json, print_lines, print_table
 from dgdeploy.errors import listing
 
 if TYPE_CHECKING:
@@ -21,10 +21,12 @@ def parity(
         typer.Option(metavar="DIR", help="Images to compare on.  [default: the run's validation images, or generated]"),
     ] = None,
     count: Annotated[int, typer.Option(min=1, metavar="N", help="The most images to use.")] = 500,
+    page: options.Report = None,
     backend: options.Backend = "auto",
     device: options.Device = "auto",
     half: options.Half = False,
     as_json: options.Json = False,
+    force: options.Force = False,
 ) -> None:
     """Check that MODEL gives the same answers as REFERENCE. A miss exits 1.
 
@@ -33,8 +35,20 @@ def parity(
       dgdeploy parity runs/pacs pacs.onnx --data pacs/sketch
     """
     from dgdeploy.evaluation.parity import check_parity
+    from dgdeploy.reports.destination import require_report
+    from dgdeploy.workflows.layer_outputs import layer_outputs
 
-    report = check_parity(reference, model, data, count=count, backend=backend, device=device, half=half)
+    if page:
+        require_report(page, force=force)
+    reader = layer_outputs if page else None
+    report = check_parity(
+        reference, model, data, count=count, backend=backend, device=device, half=half, read_layers=reader
+    )
+    if page:
+        from dgdeploy.reports.page import write_page
+        from dgdeploy.reports.parity import parity_page
+
+        write_page(parity_page(report), page)
     if as_json:
         print_json(report.as_json())
     else:
@@ -43,14 +57,11 @@ def parity(
 
 
 def print_report(report: "ParityReport") -> None:
-    from dgdeploy.tables import printable
-
-    inputs = {"images": "images", "generated": "generated inputs", "examples": "example inputs"}[report.data]
-    error = "Largest error" if report.label_agreement is None else "Largest logit error"
     lines = [
         f"Parity {'passed' if report.passed else 'FAILED'}: {report.model} against {report.reference}",
-        f"  {report.count} {inputs}, at batch sizes {listing(report.batch_sizes)}, with the {report.precision} gate",
-        f"  {error}: {report.max_error:.3g} (tolerance {report.tolerance:.3g}){', ties apart' * bool(report.ties)}",
+        f"  {report.inputs}, at batch sizes {listing(report.batch_sizes)}, with the {report.precision} gate",
+        f"  {report.error_name}: {report.max_error:.3g} (tolerance {report.tolerance:.3g})"
+        + ", ties apart" * bool(report.ties),
     ]
     if report.label_agreement is not None:
         lines.append(f"  Same label: {report.label_agreement:.1%}")
@@ -62,10 +73,6 @@ def print_report(report: "ParityReport") -> None:
         lines.append(f"  First diverges at: {report.first_divergence}")
     if not report.passed:
         lines += [f"  Worst: {name}, off by {size:.3g}" for name, size in report.worst.items()]
-    print("\n".join(map(printable, lines)))
+    print_lines(lines)
     if report.domains:
-        rows = [
-            (name, row["count"], f"{row['reference_accuracy']:.1%}", f"{row['accuracy']:.1%}")
-            for name, row in report.domains.items()
-        ]
-        print_table(["domain", "images", "reference accuracy", "model accuracy"], rows)
+        print_table(*report.domain_rows())

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dgdeploy.data.folders import in_order
+from dgdeploy.data.samples import in_order
 from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.evaluation.check_images import CheckImage, readable
 from dgdeploy.evaluation.explanations import Side, first_divergence, prove_tie
 from dgdeploy.evaluation.gates import GATES, Gate, coarsest
+from dgdeploy.evaluation.layer_errors import LayerReader, layer_errors
 from dgdeploy.evaluation.report import ParityReport
 from dgdeploy.progress import progress
 from dgdeploy.runtime.classifier import Classifier
@@ -20,7 +21,13 @@ WORST_IMAGES = 5
 
 
 def compare_classifiers(
-    reference: Classifier, model: Classifier, images: Sequence[CheckImage], count: int, *, reference_name: str
+    reference: Classifier,
+    model: Classifier,
+    images: Sequence[CheckImage],
+    count: int,
+    *,
+    reference_name: str,
+    read_layers: LayerReader | None = None,
 ) -> ParityReport:
     """Run both on up to `count` of `images`, each through its own preprocessing, matching classes by name."""
     if odd := set(reference.classes) ^ set(model.classes):
@@ -75,7 +82,10 @@ def compare_classifiers(
         domains=domains,
     )
     if not report.passed and len(untied):
-        report.first_divergence = first_divergence(expected_side, model_side, int(untied[0]), gate.layer_error)
+        report.first_divergence = first_divergence(expected_side, model_side, int(untied[0]), report.layer_limit)
+    if read_layers and len(untied):
+        sides = expected_side, model_side
+        report.layers = layer_errors(*(read_layers(s.classifier.session, s.feeds(int(untied[0]))) for s in sides))
     return report
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dgdeploy.errors import listing
+from dgdeploy.evaluation.layer_errors import first_over, layer_errors
 from dgdeploy.evaluation.sign_ties import flips_that_give
 from dgdeploy.runtime.backends.base import Tensors
 from dgdeploy.runtime.classifier import Classifier
@@ -69,10 +70,7 @@ def first_divergence(reference: Side, model: Side, row: int, threshold: float) -
         return "the decoding and resizing of images"
     if reference.taps is None or model.taps is None:
         return None
-    actual = model.taps.layers(model.feeds(row))
-    for layer, expected in reference.taps.layers(reference.feeds(row)).items():
-        if layer in actual and actual[layer].shape == expected.shape and not layer.endswith(".sign"):
-            wanted, got = expected.astype(np.float64), actual[layer].astype(np.float64)
-            if not np.linalg.norm(got - wanted) <= threshold * np.linalg.norm(wanted):
-                return layer
+    errors = layer_errors(reference.taps.layers(reference.feeds(row)), model.taps.layers(model.feeds(row)))
+    if layer := first_over(errors, threshold):
+        return layer
     return "the order of the class names" if reference.classifier.classes != model.classifier.classes else None

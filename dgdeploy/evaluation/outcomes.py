@@ -4,7 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -26,7 +26,7 @@ MAPPED_IMAGES = 1000
 MAPPED_CLASSES = 20  # with more, each would have too few points to form a cluster
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Outcomes:
     """Each array has a row for each of `samples`, and gives classes by their place in `info.classes`."""
 
@@ -69,17 +69,19 @@ def classify(
     layout: Layout | None = None,
     batch_size: int | None = None,
     seed: int = 0,
+    headline_only: bool = False,
 ) -> Outcomes:
-    samples, unknown = labelled_samples(Path(data), classifier.classes, domains, layout)
+    samples, unknown = _labelled_samples(Path(data), classifier.classes, domains, layout)
+    seen, present = set(classifier.info.source_domains), {sample.domain for sample in samples}
+    if domain_name(Path(data)) in seen and present.isdisjoint(seen):
+        seen = present  # DATA is itself a source domain, and these are folders inside it
+    if headline_only:
+        samples = [sample for sample in samples if sample.domain not in seen] or samples
     scores = classifier.score_files((sample.source for sample in samples), batch_size=batch_size)
-    outcomes = collect(samples, scores, classifier.info, seed)
-    outcomes.unknown_classes = unknown
-    if domain_name(Path(data)) in outcomes.seen and outcomes.rows_by_domain.keys().isdisjoint(outcomes.seen):
-        outcomes.seen = list(outcomes.rows_by_domain)  # DATA is itself a source domain, and these are folders inside it
-    return outcomes
+    return replace(collect(samples, scores, classifier.info, seed), seen=seen, unknown_classes=unknown)
 
 
-def labelled_samples(
+def _labelled_samples(
     data: Path, classes: Collection[str], domains: Collection[str], layout: Layout | None
 ) -> tuple[list[Sample], dict[str, int]]:
     """The images in classes that the model knows, and a count for each class that it lacks."""

@@ -10,6 +10,7 @@ from dgdeploy.choices import BackendName
 from dgdeploy.errors import DgdeployError
 from dgdeploy.evaluation import check_images
 from dgdeploy.evaluation.classifier_parity import compare_classifiers
+from dgdeploy.evaluation.layer_errors import LayerReader
 from dgdeploy.evaluation.report import ParityReport
 from dgdeploy.runtime.artifact import Artifact, open_artifact, read_onnx
 from dgdeploy.runtime.classifier import Classifier
@@ -30,8 +31,12 @@ def check_parity(
     backend: BackendName = "auto",
     device: str = "auto",
     half: bool = False,
+    read_layers: LayerReader | None = None,
 ) -> ParityReport:
-    """Compare `model`, on `backend` and `device`, with `reference`, which runs on the CPU unless it is an engine."""
+    """Compare `model`, on `backend` and `device`, with `reference`, which runs on the CPU unless it is an engine.
+
+    With `read_layers`, the result also holds the error of each layer.
+    """
     trusted, tested = open_artifact(Path(reference)), open_artifact(Path(model))
     info = trusted.classifier
     if (info is None) != (tested.classifier is None):
@@ -46,7 +51,8 @@ def check_parity(
         if info is None:
             from dgdeploy.evaluation.tensor_parity import compare_tensors
 
-            return compare_tensors(stack.enter_context(_load(trusted, "auto", reference_device)), session)
+            original = stack.enter_context(_load(trusted, "auto", reference_device))
+            return compare_tensors(original, session, read_layers=read_layers)
         run = next((artifact.path for artifact in (trusted, tested) if artifact.format == "run"), None)
         images = check_images.for_parity(None if data is None else Path(data), run, info.classes, info.preprocessing)
         if trusted.format == "run":
@@ -57,7 +63,12 @@ def check_parity(
         else:
             expected, name = Classifier(_load(trusted, "auto", reference_device)), str(reference)
         return compare_classifiers(
-            stack.enter_context(expected), Classifier(session), images, count, reference_name=name
+            stack.enter_context(expected),
+            Classifier(session),
+            images,
+            count,
+            reference_name=name,
+            read_layers=read_layers,
         )
 
 

@@ -4,6 +4,8 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from dgdeploy.choices import Precision
+from dgdeploy.evaluation.gates import GATES
 from dgdeploy.manifest import Parity
 
 
@@ -11,7 +13,7 @@ from dgdeploy.manifest import Parity
 class ParityReport:
     reference: str
     model: str
-    precision: str
+    precision: Precision
     data: str  # "images", "generated" or "examples"
     count: int
     batch_sizes: list[int]
@@ -23,6 +25,7 @@ class ParityReport:
     first_divergence: str | None = None
     label_agreement: float | None = None
     domains: dict[str, dict[str, float]] = field(default_factory=dict)  # count, and each model's accuracy
+    layers: dict[str, float] = field(default_factory=dict)  # relative RMS error on the worst input, if it was asked for
 
     @property
     def passed(self) -> bool:
@@ -34,8 +37,33 @@ class ParityReport:
         place = [f"the first layer to diverge is {self.first_divergence}"] if self.first_divergence else []
         return "; ".join(failure.rstrip(".") for failure in self.failures + place)
 
+    @property
+    def inputs(self) -> str:
+        kind = {"images": "images", "generated": "generated inputs", "examples": "example inputs"}[self.data]
+        return f"{self.count} {kind}"
+
+    @property
+    def error_name(self) -> str:
+        return "Largest error" if self.label_agreement is None else "Largest logit error"
+
+    @property
+    def layer_limit(self) -> float:
+        """The error at which a layer is said to diverge."""
+        return self.tolerance if self.label_agreement is None else GATES[self.precision].layer_error
+
+    def domain_rows(self) -> tuple[list[str], list[tuple[str, int, str, str]]]:
+        """The header and the rows of a table."""
+        return ["domain", "images", "reference accuracy", "model accuracy"], [
+            (name, int(row["count"]), f"{row['reference_accuracy']:.1%}", f"{row['accuracy']:.1%}")
+            for name, row in self.domains.items()
+        ]
+
     def as_json(self) -> dict[str, Any]:
-        finite = {"max_error": _or_null(self.max_error), "worst": {k: _or_null(v) for k, v in self.worst.items()}}
+        finite = {
+            "max_error": _or_null(self.max_error),
+            "worst": {name: _or_null(error) for name, error in self.worst.items()},
+            "layers": {name: _or_null(error) for name, error in self.layers.items()},
+        }
         return {"passed": self.passed} | asdict(self) | finite
 
     def for_manifest(self) -> Parity:

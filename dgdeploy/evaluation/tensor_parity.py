@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from dgdeploy.choices import Precision
 from dgdeploy.errors import DgdeployError, listing
+from dgdeploy.evaluation.layer_errors import LayerReader, first_over, layer_errors
 from dgdeploy.evaluation.report import ParityReport
 from dgdeploy.evaluation.tensor_ties import settle_ties
 from dgdeploy.manifest import TensorSpec
@@ -20,14 +22,19 @@ BATCH_SIZES = (1, 2, 3)
 Ranges = Mapping[str, tuple[float, float]]
 
 
-def compare_tensors(reference: Session, candidate: Session, feeds: Sequence[Tensors] | None = None) -> ParityReport:
+def compare_tensors(
+    reference: Session,
+    candidate: Session,
+    feeds: Sequence[Tensors] | None = None,
+    read_layers: LayerReader | None = None,
+) -> ParityReport:
     """Run both on each batch in `feeds`, named as the reference's inputs are, or else on generated batches.
 
     Inputs and outputs are matched by name, or by position where the names differ.
     """
     specs = _shared_inputs(reference, candidate)
     names = _matched([spec.name for spec in specs], [spec.name for spec in candidate.inputs])
-    precision = "fp16" if "fp16" in (reference.precision, candidate.precision) else "fp32"
+    precision: Precision = "fp16" if "fp16" in (reference.precision, candidate.precision) else "fp32"
     batches = feeds or _generated_batches(specs, names, reference, candidate)
     sizes = [batch_size(batch, specs) or len(np.atleast_1d(batch[specs[0].name])) for batch in batches]
     report = ParityReport(
@@ -41,9 +48,15 @@ def compare_tensors(reference: Session, candidate: Session, feeds: Sequence[Tens
         tolerance=TOLERANCES[precision],
         failures=[],
     )
-    for size, batch in zip(sizes, batches, strict=True):
-        actual = candidate.run({names[name]: array for name, array in batch.items()})
-        _compare_batch(report, reference, batch, actual, f"at a batch of {size}")
+    renamed = [{names[name]: array for name, array in batch.items()} for batch in batches]
+    errors = [
+        _compare_batch(report, reference, batch, candidate.run(theirs), f"at a batch of {size}")
+        for size, batch, theirs in zip(sizes, batches, renamed, strict=True)
+    ]
+    if read_layers:
+        worst = int(np.argmax(errors))
+        report.layers = layer_errors(read_layers(reference, batches[worst]), read_layers(candidate, renamed[worst]))
+        report.first_divergence = None if report.passed else first_over(report.layers, report.layer_limit)
     report.worst = dict(sorted(report.worst.items(), key=lambda entry: -entry[1]))
     report.max_error = max(report.worst.values())
     report.failures = report.failures[: len(report.worst)]  # later batches only repeat the first
@@ -72,7 +85,8 @@ def relative_error(expected: np.ndarray, actual: np.ndarray) -> float:
     return float(np.abs(expected - actual).max(initial=0) / (np.abs(expected).max(initial=0) or 1))
 
 
-def _compare_batch(report: ParityReport, reference: Session, feeds: Tensors, outputs: Tensors, where: str) -> None:
+def _compare_batch(report: ParityReport, reference: Session, feeds: Tensors, outputs: Tensors, where: str) -> float:
+    """Add one batch to `report`, and return its error."""
     expected, tolerance = reference.run(feeds), TOLERANCES[report.precision]
     if len(expected) != len(outputs):
         cause = f"{report.reference} has {len(expected)} outputs and {report.model} has {len(outputs)}"
@@ -97,6 +111,7 @@ def _compare_batch(report: ParityReport, reference: Session, feeds: Tensors, out
         report.worst[name] = max(error, report.worst.get(name, 0.0))
         if error > tolerance:
             report.failures.append(f"The output {name!r} {_miss(expected[name], actual[name], tolerance)} {where}.")
+    return worst(expected)
 
 
 def _miss(expected: np.ndarray, actual: np.ndarray, tolerance: float) -> str:

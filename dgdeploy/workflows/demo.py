@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dgdeploy.errors import DgdeployError
-from dgdeploy.evaluation.accuracy import Evaluation, evaluate
+from dgdeploy.evaluation.accuracy import Evaluation
 from dgdeploy.evaluation.parity import check_parity
 from dgdeploy.evaluation.report import ParityReport
 from dgdeploy.evaluation.timing import time_side_by_side
@@ -18,10 +18,12 @@ from dgdeploy.runtime.build import build_engine
 from dgdeploy.runtime.device import resolve_device
 from dgdeploy.training import load_recipe, train
 from dgdeploy.workflows.demo_data import UNSEEN_DOMAIN, write_digits
+from dgdeploy.workflows.evaluation import evaluate_with_report
 
 log = logging.getLogger(__name__)
 
 MARKER = ".dgdeploy-demo"  # shows that --force may write over the folder's contents
+REPORT = "evaluation.html"
 TIMED_BATCH = 32
 
 
@@ -50,7 +52,7 @@ def run_demo(out: Path, *, device: str = "auto", force: bool = False) -> DemoRes
     log.info("5/5 Predicting, evaluating and timing")
     with Classifier.load(model, device=device) as classifier:
         prediction_files.write_file(classifier.predict(data / UNSEEN_DOMAIN), out / "labels.csv", top_k=1)
-        evaluation = evaluate(classifier, data)
+        evaluation = evaluate_with_report(classifier, data, out / REPORT)
         reference, form = reference_of_run(run, classifier.info)
         sessions = {
             f"{form}, cpu": reference.session,

@@ -3,6 +3,9 @@ import shutil
 
 import pytest
 
+from dgdeploy.evaluation.accuracy import evaluate
+from dgdeploy.runtime import Classifier
+
 
 @pytest.fixture
 def data(tiny_data, tmp_path):
@@ -43,3 +46,36 @@ def test_unknown_classes_and_bad_files_are_reported(cli, tiny_onnx, data):
     result = json.loads(stdout)
     assert (status, result["accuracy"], result["unknown_classes"]) == (1, 0.8, {"rings": 16})
     assert list(result["unreadable"]) == [str(data / "new/stripes/cut.png")]
+
+
+def test_it_says_where_the_model_fails(cli, tiny_onnx, data):
+    result = json.loads(cli("eval", tiny_onnx, data, "--json").stdout)
+    assert (result["worst_domain"], result["balanced_accuracy"], result["corruptions"]) == ("new", 0.5, None)
+    assert result["confusion"] == {"discs": {"bars": 4}, "stripes": {"stripes": 16}}
+    assert (result["classes"]["discs"]["taken_for"], result["classes"]["discs"]["precision"]) == ("bars", None)
+    assert "The worst class is discs, at 0.0%, most often taken for bars" in cli("eval", tiny_onnx, data).stdout
+
+
+def test_confidences_are_those_of_predict(tiny_onnx, data):
+    with Classifier.load(tiny_onnx, device="cpu") as classifier:
+        classifier.info = classifier.info.model_copy(update={"temperature": 3.0})
+        result, predictions = evaluate(classifier, data), list(classifier.predict(data / "new"))
+    wrong = sorted((one for one in predictions if one.label == "bars"), key=lambda one: -one.confidence)
+    assert [(one.image, one.confidence) for one in result.mistakes] == [
+        (one.path, pytest.approx(one.confidence, abs=1e-5)) for one in wrong
+    ]
+    assert result.confidence == pytest.approx(sum(one.confidence for one in predictions) / 20, abs=1e-5)
+
+
+def test_the_terminal_says_that_corruptions_ran_on_a_sample(cli, tiny_onnx, data):
+    stdout = cli("eval", tiny_onnx, data, "--corruptions", "--corruption-images", 2).stdout
+    assert "on 2 of 20 images; --corruption-images takes more" in stdout and "jpeg compression" in stdout
+
+
+@pytest.mark.parametrize("command", [("eval", "data"), ("parity", "other.onnx"), ("bench",)])
+def test_an_existing_report_is_refused_before_the_model_is_opened(cli, tmp_path, command):
+    (tmp_path / "old.html").write_text("old")
+    arguments = command[0], tmp_path / "absent.onnx", *command[1:], "--report", tmp_path / "old.html"
+    refused, forced = cli(*arguments), cli(*arguments, "--force")
+    assert (refused.status, "already exists" in refused.stderr) == (2, True)
+    assert ("does not exist" in forced.stderr, (tmp_path / "old.html").read_text()) == (True, "old")

@@ -1,21 +1,13 @@
 """What a lens or a movement smears."""
 
-import math
-
 import numpy as np
 from PIL import Image, ImageFilter
 
-from dgdeploy.data.corruptions.filters import convolved, gathered, scale_of, streak
-
-SUBPIXELS = 9  # along each side, so that a disc smaller than a pixel still has the right weight
+from dgdeploy.data.corruptions.filters import convolved, disc, gathered, scale_of, streak
 
 
 def defocus(pixels: np.ndarray, level: int, random: np.random.Generator) -> np.ndarray:
-    radius = (3, 4, 6, 8, 10)[level] * scale_of(pixels)
-    side = 2 * math.ceil(radius) + 1
-    offsets = (np.arange(side * SUBPIXELS) - side * SUBPIXELS // 2) / SUBPIXELS
-    disc = np.hypot(offsets[:, None], offsets) <= radius
-    return convolved(pixels, disc.reshape(side, SUBPIXELS, side, SUBPIXELS).mean((1, 3)))
+    return convolved(pixels, disc((3, 4, 6, 8, 10)[level] * scale_of(pixels)))
 
 
 def glass(pixels: np.ndarray, level: int, random: np.random.Generator) -> np.ndarray:

@@ -24,16 +24,18 @@ def convolved(planes: np.ndarray, kernel: np.ndarray) -> np.ndarray:
     return result[:, 2 * reach :, 2 * reach :][:, :height, :width].transpose(1, 2, 0)
 
 
+def disc(radius: float) -> np.ndarray:
+    """The kernel of a lens that is out of focus."""
+    offsets = np.linspace(-radius, radius, 4 * math.ceil(radius) + 5)
+    spread = _shared_between_pixels(offsets, radius)
+    return spread.T @ (np.hypot(offsets[:, None], offsets) <= radius) @ spread
+
+
 def streak(length: float, sigma: float, degrees: float) -> np.ndarray:
     """The kernel of a movement: a line from the centre that fades as half a Gaussian."""
-    reach = math.ceil(length) + 1
-    along = np.linspace(0, length, 4 * reach)
-    offsets = np.arange(-reach, reach + 1)
-    rows, columns = (
-        np.maximum(1 - np.abs(offsets - along[:, None] * part(math.radians(degrees))), 0)
-        for part in (math.sin, math.cos)
-    )
-    return np.einsum("t,tr,tc->rc", np.exp(-0.5 * (along / sigma) ** 2), rows, columns)
+    along, angle = np.linspace(0, length, 4 * math.ceil(length) + 1), math.radians(degrees)
+    rows, columns = (_shared_between_pixels(along * part, length) for part in (math.sin(angle), math.cos(angle)))
+    return (rows.T * np.exp(-0.5 * (along / sigma) ** 2)) @ columns
 
 
 def stretched(plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -54,3 +56,9 @@ def gathered(pixels: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.nd
     """The pixel at each place, or the nearest one inside the image."""
     height, width = pixels.shape[:2]
     return pixels.reshape(-1, 3).take(rows.clip(0, height - 1) * width + columns.clip(0, width - 1), axis=0)
+
+
+def _shared_between_pixels(offsets: np.ndarray, reach: float) -> np.ndarray:
+    """Each offset's weight on its two nearest pixels, so that a kernel smaller than a pixel still blurs."""
+    pixels = np.arange(-math.ceil(reach), math.ceil(reach) + 1)
+    return np.maximum(1 - np.abs(pixels - offsets[:, None]), 0)

@@ -1,0 +1,123 @@
+"""Models side by side: their speed, their size and, given labelled images, their accuracy."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from dgdeploy.choices import BackendName, Layout, require_choice
+from dgdeploy.errors import DgdeployError
+from dgdeploy.evaluation.accuracy import Evaluation, summarise
+from dgdeploy.evaluation.outcomes import classify
+from dgdeploy.evaluation.tabulation import Rows, share
+from dgdeploy.evaluation.timing import Timing, time_at_batch_sizes
+from dgdeploy.evaluation.verdict import span
+from dgdeploy.manifest import RUN_WEIGHTS
+from dgdeploy.runtime.artifact import open_artifact
+from dgdeploy.runtime.backends import BACKENDS
+from dgdeploy.runtime.classifier import Classifier
+from dgdeploy.runtime.session import Session
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Of one model, on one backend, at one batch size."""
+
+    model: str
+    backend: str
+    device: str
+    precision: str | None
+    size_bytes: int
+    timing: Timing
+    quality: Evaluation | None
+
+    def as_json(self) -> dict[str, Any]:
+        quality = self.quality
+        return (
+            {name: getattr(self, name) for name in ("model", "backend", "device", "precision", "size_bytes")}
+            | asdict(self.timing)
+            | ({"accuracy": quality.accuracy, "interval": quality.interval, "count": quality.count} if quality else {})
+        )
+
+
+@contextmanager
+def loaded_models(
+    models: Sequence[Path], backends: Sequence[str], device: str, *, half: bool = False
+) -> Iterator[list[Session]]:
+    """Each model on each of `backends` that reads its format."""
+    for name in backends:
+        require_choice("backend", name, BackendName)
+    artifacts, names = [open_artifact(model) for model in models], list(dict.fromkeys(backends))
+    pairs = [(index, name) for index in range(len(artifacts)) for name in names]
+    fitting = [(i, name) for i, name in pairs if name == "auto" or artifacts[i].format in BACKENDS[name].formats]
+    if len(dict(fitting)) < len(artifacts) or len({name for _, name in fitting}) < len(names):
+        fitting = pairs  # a model or a backend would go unused, and loading says why
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(Session.of(artifacts[index], cast(BackendName, name), device, half=half))
+            for index, name in fitting
+        ]
+
+
+def compare_models(
+    sessions: Sequence[Session],
+    batch_sizes: Sequence[int] | None = None,
+    seconds: float = 1.0,
+    *,
+    data: Path | None = None,
+    domains: Collection[str] = (),
+    layout: Layout | None = None,
+) -> list[Measurement]:
+    """Accuracy is the headline figure of `evaluate`."""
+    quality = {}
+    if data:
+        for classifier in [Classifier(session) for session in sessions]:
+            outcomes = classify(classifier, data, domains=domains, layout=layout, headline_only=True)
+            quality[classifier.session] = summarise(outcomes)
+    elif domains or layout:
+        raise DgdeployError("--domain and --layout describe labelled images, and none were given", "Pass --data.")
+    return [
+        Measurement(
+            model=str(session.path),
+            backend=session.backend.name,
+            device=session.backend.device,
+            precision=session.precision,
+            size_bytes=_size(Path(str(session.path))),
+            timing=timing,
+            quality=quality.get(session),
+        )
+        for session, timing in time_at_batch_sizes(sessions, batch_sizes, seconds)
+    ]
+
+
+def comparison_rows(results: Sequence[Measurement]) -> Rows:
+    header = [
+        "model",
+        "backend",
+        "device",
+        "precision",
+        "batch",
+        "runs",
+        "p50 ms",
+        "p90 ms",
+        "p99 ms",
+        "inputs/s",
+        "MB",
+    ]
+    rows = []
+    for one in results:
+        timing = one.timing
+        figures = timing.p50_ms, timing.p90_ms, timing.p99_ms, timing.throughput, one.size_bytes / 1e6
+        row: list[str | int] = [one.model, one.backend, one.device, one.precision or "unknown"]
+        row += [timing.batch_size, timing.runs, *map(rounded, figures)]
+        rows.append(row + ([share(one.quality.accuracy), span(one.quality.interval)] if one.quality else []))
+    return Rows(header + ["accuracy", "95% interval"] * bool(results[0].quality), rows)
+
+
+def rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _size(model: Path) -> int:
+    return (model / RUN_WEIGHTS if model.is_dir() else model).stat().st_size
