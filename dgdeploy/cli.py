@@ -12,7 +12,17 @@ from dgdeploy import __version__
 from dgdeploy.commands import bench, build, demo, doctor, evaluate, export, inspect, parity, predict, sweep, train
 from dgdeploy.errors import DgdeployError, first_line
 
-FULL_PACKAGE_MODULES = {"torch", "torchvision", "timm", "onnxscript", "onnx_ir", "sklearn", "safetensors", "tomllib"}
+FULL_PACKAGE_MODULES = {
+    "filelock",
+    "onnx_ir",
+    "onnxscript",
+    "safetensors",
+    "sklearn",
+    "timm",
+    "tomllib",
+    "torch",
+    "torchvision",
+}
 
 app = typer.Typer(
     help="Train classifiers for unseen domains, export them or any torch.fft model, prove parity, and predict.",

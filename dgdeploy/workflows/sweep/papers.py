@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
+from itertools import zip_longest
 
 from pydantic import Field
 
@@ -30,8 +31,8 @@ class Column(Record):
 
 class PrintedRow(Record):
     method: str
-    means: list[float]
-    errors: list[float] | None = None
+    means: list[float] = Field(default_factory=list)
+    errors: list[float] = Field(default_factory=list)
     remark: str = ""
 
 
@@ -72,19 +73,24 @@ def read_papers() -> Papers:
 
 def published(plan: Plan, protocol: Protocol) -> Published | None:
     """The paper's row for a built-in recipe, if the data has the domains and class count of one of its data sets."""
-    papers, domains = read_papers(), set(map(_plain, plan.domains))
+    papers = read_papers()
+    recognised = {name: data for name, data in papers.datasets.items() if _is_part_of(plan, data)}
     for table in papers.tables:
-        if not plan.built_in or table.protocol != protocol or not (row := table.rows.get(plan.recipe)):
+        row = table.rows.get(plan.recipe) if plan.built_in and table.protocol == protocol else None
+        if not row or not any(column.data in recognised for column in table.columns):
             continue
         figures = {}
-        for column, mean, error in zip(table.columns, row.means, row.errors or [None] * len(row.means), strict=True):
-            data = papers.datasets[column.data]
-            if data.classes == plan.classes and len(domains.intersection(map(_plain, data.domains))) > 1:
+        for column, mean, error in zip_longest(table.columns, row.means, row.errors):
+            if mean and (data := recognised.get(column.data)):
                 splits = plan_splits(protocol, column.sources or data.domains, column.targets or data.domains)
                 figures[_trials(splits)] = PrintedFigure(mean / 100, error and error / 100)
-        if figures:
-            return Published(row.method, table.source, row.remark, figures)
+        return Published(row.method, table.source, row.remark, figures)
     return None
+
+
+def _is_part_of(plan: Plan, data: DataSet) -> bool:
+    shared = set(map(_plain, plan.domains)).intersection(map(_plain, data.domains))
+    return plan.classes == data.classes and len(shared) > 1
 
 
 def _trials(splits: Iterable[DomainSplit]) -> Trials:

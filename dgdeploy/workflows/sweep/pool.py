@@ -6,7 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from functools import partial
@@ -85,7 +85,7 @@ def _follow(process: "subprocess.Popen[bytes]", name: str, function: Callable[[]
     return f"Its worker {ending}. If memory ran out, lower --jobs or --batch-size, or --set cache_gb."
 
 
-def run_cells(cells: Sequence[Cell], places: Sequence[Place]) -> Iterator[tuple[Cell, str | None]]:
+def run_cells(cells: Sequence[Cell], places: Sequence[Place]) -> Generator[tuple[Cell, str | None]]:
     """Yield each cell as it ends, with its error if it failed. Closing the iterator ends the workers."""
     workers = [Worker(place) for place in places]
     idle: SimpleQueue[Worker] = SimpleQueue()

@@ -91,7 +91,7 @@ def _by_name(recipes: Sequence[str | os.PathLike[str]]) -> dict[str, str]:
     if not recipes:
         raise DgdeployError("No recipe was given", "Pass --recipe NAME, once for each row of the table.")
     named: dict[str, str] = {}
-    for recipe in dict.fromkeys(map(os.fspath, recipes)):
+    for recipe in dict.fromkeys(os.fspath(each) for each in recipes):
         name = Path(recipe).name.removesuffix(".toml")
         if twin := next((named[other] for other in named if other.casefold() == name.casefold()), None):
             raise DgdeployError(f"The recipes {twin} and {recipe} would share the name {name!r}", "Rename a file.")
