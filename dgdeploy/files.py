@@ -1,13 +1,16 @@
 """Writing outputs so that a reader sees the old file or the whole new one, and recognising files again."""
 
+import glob
 import hashlib
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dgdeploy.errors import DgdeployError
+
+LOCK_SUFFIX = ".lock"
 
 
 def require_new_file(path: Path, *, force: bool, suffixes: tuple[str, ...]) -> None:
@@ -29,16 +32,42 @@ def require_writable_parent(path: Path) -> None:
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a hidden sibling to write to. It replaces `path` if the block succeeds, and is removed otherwise."""
+    """Yield a hidden sibling to write to. It replaces `path` if the block succeeds, and is removed otherwise.
+
+    Drafts of `path` that killed processes left are removed first.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned_drafts(path)
     draft = path.with_name(f".{path.stem}.{secrets.token_hex(4)}.part{path.suffix}")
-    try:
+    with _holding(draft, wait=True):
         yield draft
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         draft.replace(path)
+
+
+@contextmanager
+def _holding(draft: Path, *, wait: bool) -> Iterator[None]:
+    """Own a draft, and remove it at the end. The system frees the lock of a process that dies."""
+    from filelock import FileLock  # slow to import, and most commands write nothing
+
+    lock_path = draft.with_name(draft.name + LOCK_SUFFIX)
+    lock = FileLock(lock_path, blocking=wait)
+    lock.acquire()
+    try:
+        yield
     finally:
         draft.unlink(missing_ok=True)
+        lock.release()
+        lock_path.unlink(missing_ok=True)
+
+
+def _remove_abandoned_drafts(path: Path) -> None:
+    pattern = f".{glob.escape(path.stem)}.{'[0-9a-f]' * 8}.part{glob.escape(path.suffix)}"
+    for left in [*path.parent.glob(pattern), *path.parent.glob(pattern + LOCK_SUFFIX)]:
+        # A live writer's lock times out, and another user's draft may not be ours to remove.
+        with suppress(OSError), _holding(left.with_name(left.name.removesuffix(LOCK_SUFFIX)), wait=False):
+            pass
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -1,18 +1,13 @@
 import logging
 import sys
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from dgdeploy.commands import options
 from dgdeploy.errors import DgdeployError
-
-if TYPE_CHECKING:
-    from dgdeploy.runtime import Prediction
 
 log = logging.getLogger(__name__)
 
@@ -24,48 +19,57 @@ def predict(
         Path | None, typer.Option(metavar="FILE.csv|.jsonl|.parquet", help="[default: CSV on standard output]")
     ] = None,
     top_k: Annotated[int, typer.Option(min=1, metavar="N", help="Labels per image.")] = 1,
+    min_confidence: Annotated[
+        float, typer.Option(metavar="P", help="Leave an image unlabelled if its confidence is under P, from 0 to 1.")
+    ] = 0,
     batch_size: options.BatchSize = None,
     backend: options.Backend = "auto",
     device: options.Device = "auto",
     half: options.Half = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines instead of CSV.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Carry on with an --out that was cut short.")] = False,
     force: options.Force = False,
 ) -> None:
     """Label images: one row each, in order. If some cannot be read, the rest go on and the exit status is 1.
+
+    It ends by saying whether the images are unlike those that the model was trained on.
 
     \b
     Example:
       dgdeploy predict pacs.onnx pacs/sketch --out labels.csv
     """
-    from dgdeploy.runtime import Classifier, prediction_files
+    from dgdeploy.runtime import Classifier, Session, prediction_files
+    from dgdeploy.runtime.artifact import open_artifact
+    from dgdeploy.runtime.prediction_job import PredictionJob
+    from dgdeploy.runtime.prediction_journal import Job
 
     if out and as_json:
         raise DgdeployError("Both --out and --json were given", "For JSON in a file, end its name in .jsonl.")
+    if resume and force:
+        raise DgdeployError("Both --resume and --force were given", "Choose to carry on or to start again.")
+    if resume and not out:
+        raise DgdeployError("--resume carries on with a file", "Name it with --out.")
     if out:
-        prediction_files.require_output(out, force=force)
-    tally: Counter[str] = Counter()
-    with Classifier.load(model, backend, device, half=half) as classifier:
+        prediction_files.require_output(out, force=force or resume)
+    artifact = open_artifact(model)
+    with Classifier(Session.of(artifact, backend, device, half=half)) as classifier:
         started = time.perf_counter()
-        predictions = classifier.predict(inputs, top_k=top_k, batch_size=batch_size)
-        predictions = _counted(predictions, tally, with_progress=bool(out) or not sys.stdout.isatty())
+        settings = Job.of(artifact, inputs, top_k=top_k, min_confidence=min_confidence, half=half)
+        job = PredictionJob(classifier, inputs, settings, batch_size)
+        if min_confidence and classifier.info.temperature is None:
+            log.warning("This model has no temperature, so its confidence is not calibrated")
         if out:
-            prediction_files.write_file(predictions, out, top_k)
+            job.to_file(out, resume=resume)
         else:
-            (prediction_files.write_jsonl if as_json else prediction_files.write_csv)(predictions, sys.stdout, top_k)
+            job.to_stream(sys.stdout, prediction_files.write_jsonl if as_json else prediction_files.write_csv)
     seconds = time.perf_counter() - started
-    log.info("Labelled %d image(s) in %.1f s%s", tally["labelled"], seconds, f", into {out}" if out else "")
-    if tally["failed"]:
-        log.warning("%d input(s) got no label; their rows give the error", tally["failed"])
+    log.info("Labelled %d image(s) in %.1f s%s", job.tally["labelled"], seconds, f", into {out}" if out else "")
+    if min_confidence:
+        log.info("Left %d image(s) unlabelled, with a confidence under %g", job.tally["doubtful"], min_confidence)
+    if job.tally["failed"]:
+        log.warning("%d input(s) got no label; their rows give the error", job.tally["failed"])
+    if job.shift:
+        shift = job.shift.result()
+        log.log(logging.WARNING if shift.shifted else logging.INFO, "%s", shift)
+    if job.tally["failed"]:
         raise typer.Exit(1)
-
-
-def _counted(
-    predictions: Iterable["Prediction"], tally: Counter[str], *, with_progress: bool
-) -> Iterator["Prediction"]:
-    from dgdeploy.progress import progress
-
-    with progress("Predicting", shown=with_progress) as advance:
-        for prediction in predictions:
-            tally["failed" if prediction.error else "labelled"] += 1
-            advance(1)
-            yield prediction

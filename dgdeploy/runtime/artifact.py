@@ -36,6 +36,11 @@ class Artifact:
     def classifier(self) -> ClassifierInfo | None:
         return self.manifest.classifier if self.manifest else None
 
+    @property
+    def fingerprint(self) -> str:
+        """Tells one classifier from another, wherever it is kept. An export's manifest has a digest of its graph."""
+        return digest((self.manifest.model_dump_json().encode() if self.manifest else b"") + self.weights + self.plan)
+
 
 def open_artifact(path: Path) -> Artifact:
     remedy = "Name a run folder, an .onnx file or an .engine file."

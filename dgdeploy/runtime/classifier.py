@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import chain, islice
 
 import numpy as np
@@ -15,36 +14,12 @@ from dgdeploy.data.pixels import Loaded, load_many, normalised, usable_cores
 from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import Preprocessing, TensorSpec
 from dgdeploy.runtime.backends.base import Pending, Tensors
+from dgdeploy.runtime.results import Prediction, Scores, require_confidence
 from dgdeploy.runtime.session import Session
+from dgdeploy.runtime.shift import ShiftCheck
 
 CPU_BATCH_PIXELS = 4 * 224 * 224  # larger batches fall out of a processor's cache and get slower per image
 GPU_BATCH = 64
-
-
-@dataclass(frozen=True, slots=True)
-class Prediction:
-    path: str | None  # None for an image that did not come from a path
-    top: tuple[tuple[str, float], ...] = ()  # labels and confidences, best first; empty if there is an error
-    error: str | None = None
-
-    @property
-    def label(self) -> str | None:
-        return self.top[0][0] if self.top else None
-
-    @property
-    def confidence(self) -> float | None:
-        return self.top[0][1] if self.top else None
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Scores:
-    """All that the model says about one image. The arrays are empty if there is an error."""
-
-    path: str | None
-    logits: np.ndarray = field(default_factory=lambda: np.empty(0))
-    probabilities: np.ndarray = field(default_factory=lambda: np.empty(0))  # calibrated, in the order of the classes
-    features: np.ndarray = field(default_factory=lambda: np.empty(0))
-    error: str | None = None
 
 
 class Classifier:
@@ -66,23 +41,49 @@ class Classifier:
         return cls(Session.load(path, backend, device, half=half))
 
     def predict(
-        self, images: ImageSource | Iterable[ImageSource], *, top_k: int = 1, batch_size: int | None = None
+        self,
+        images: ImageSource | Iterable[ImageSource],
+        *,
+        top_k: int = 1,
+        batch_size: int | None = None,
+        min_confidence: float = 0,
+        shift: ShiftCheck | None = None,
     ) -> Iterator[Prediction]:
         """A prediction per image, in order, as they are ready. A path may be a file, a folder or a glob.
 
-        An image that cannot be read gets a prediction with `error` set, and the rest go on.
+        An image that cannot be read gets a prediction with `error` set, and the rest go on. One whose confidence is
+        under `min_confidence` is `doubtful`, and has no label. `shift`, from `shift_check`, counts each image.
         """
+        return self.predict_files(
+            _sources(images), top_k=top_k, batch_size=batch_size, min_confidence=min_confidence, shift=shift
+        )
+
+    def predict_files(
+        self,
+        sources: Iterable[ImageSource],
+        *,
+        top_k: int = 1,
+        batch_size: int | None = None,
+        min_confidence: float = 0,
+        shift: ShiftCheck | None = None,
+    ) -> Iterator[Prediction]:
+        """As `predict`, for sources that are each exactly one image."""
         if not 1 <= top_k <= len(self.classes):
             raise DgdeployError(
                 f"The top {top_k} of {len(self.classes)} classes was asked for", f"Ask for 1 to {len(self.classes)}."
             )
-        return self.predict_files(_sources(images), top_k=top_k, batch_size=batch_size)
+        require_confidence(min_confidence)
 
-    def predict_files(
-        self, sources: Iterable[ImageSource], *, top_k: int = 1, batch_size: int | None = None
-    ) -> Iterator[Prediction]:
-        """As `predict`, for sources that are each exactly one image."""
-        return (self._prediction(scores, top_k) for scores in self.score_files(sources, batch_size=batch_size))
+        def predicted(scores: Scores) -> Prediction:
+            if shift and scores.error is None:
+                shift.add(scores.logits, scores.features)
+            return scores.prediction(self.classes, top_k, min_confidence)
+
+        return (predicted(scores) for scores in self.score_files(sources, batch_size=batch_size))
+
+    def shift_check(self) -> ShiftCheck | None:
+        """A new check, to pass to `predict` once or many times. None if the model carries no feature statistics."""
+        return ShiftCheck(self.info.feature_statistics) if self.info.feature_statistics else None
 
     def score_files(self, sources: Iterable[ImageSource], *, batch_size: int | None = None) -> Iterator[Scores]:
         """Each source's probabilities and features, or its error, in order. Each source is exactly one image."""
@@ -140,11 +141,6 @@ class Classifier:
             return Scores(path, error="The model's output is not finite. Use an fp32 export.")
         odds = np.exp((logits.astype(np.float64) - logits.max()) / (self.info.temperature or 1))
         return Scores(path, logits, odds / odds.sum(), features)
-
-    def _prediction(self, scores: Scores, top_k: int) -> Prediction:
-        best = np.argsort(-scores.logits, kind="stable")[:top_k]
-        top = zip((self.classes[index] for index in best), scores.probabilities[best].tolist(), strict=True)
-        return Prediction(scores.path, tuple(top), scores.error)
 
 
 def feeds_for(spec: TensorSpec, pixels: np.ndarray, preprocessing: Preprocessing) -> Tensors:

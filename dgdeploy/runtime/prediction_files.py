@@ -1,17 +1,17 @@
-"""Predictions as rows of CSV, JSON Lines or Parquet, written as they come."""
+"""Predictions as rows of CSV, JSON Lines or Parquet, written as they come and read back."""
 
 import csv
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import atomic_write, require_new_file
-from dgdeploy.runtime.classifier import Prediction
+from dgdeploy.runtime.results import Prediction
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -39,12 +39,29 @@ def write_csv(predictions: Iterable[Prediction], stream: TextIO, top_k: int) -> 
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(_columns(top_k))
     for prediction in predictions:
-        writer.writerow(_inert(column, value) for column, value in _row(prediction, top_k).items())
+        writer.writerow(_inert_row(prediction, top_k).values())
 
 
 def write_jsonl(predictions: Iterable[Prediction], stream: TextIO, top_k: int) -> None:
     for prediction in predictions:
         stream.write(json.dumps(_row(prediction, top_k), ensure_ascii=False) + "\n")
+
+
+def read_file(path: Path) -> Iterator[dict[str, Any]]:
+    """The rows as they are stored: in a CSV file, every value is text."""
+    if path.suffix.lower() == ".parquet":
+        import pyarrow.parquet as pq
+
+        with pq.ParquetFile(path) as file:
+            yield from (row for group in file.iter_batches(PARQUET_GROUP_ROWS) for row in group.to_pylist())
+        return
+    with path.open(encoding="utf-8", newline="") as stream:
+        yield from csv.DictReader(stream) if path.suffix.lower() == ".csv" else map(json.loads, stream)
+
+
+def stored_row(prediction: Prediction, path: Path, top_k: int) -> Row:
+    """The row that `write_file` would put in `path`."""
+    return (_inert_row if path.suffix.lower() == ".csv" else _row)(prediction, top_k)
 
 
 def _write_parquet(predictions: Iterable[Prediction], path: Path, top_k: int) -> None:
@@ -64,11 +81,17 @@ def _columns(top_k: int) -> list[str]:
 
 
 def _row(prediction: Prediction, top_k: int) -> Row:
-    top: list[str | float | None] = [value for label, share in prediction.top for value in (label, round(share, 6))]
+    # A doubtful image loses its runners-up too, since they are less likely still.
+    ranked = ((None if prediction.doubtful else label, round(share, 6)) for label, share in prediction.top)
+    top: list[str | float | None] = [value for pair in ranked for value in pair]
     top = top or [None] * (2 * top_k)
     # A file name need not be Unicode; its stray bytes are spelled out.
     path = prediction.path and prediction.path.encode(errors="backslashreplace").decode()
     return dict(zip(_columns(top_k), [path, *top[:2], prediction.error, *top[2:]], strict=True))
+
+
+def _inert_row(prediction: Prediction, top_k: int) -> Row:
+    return {column: _inert(column, value) for column, value in _row(prediction, top_k).items()}
 
 
 def _inert(column: str, value: str | float | None) -> str | float | None:

@@ -1,6 +1,7 @@
 """What is left of an image's features once the ways in which source images differ are taken out."""
 
 import base64
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,12 @@ class Cloud:
         self._sum += rows.sum(0, dtype=np.float64)
         self._energy += float(np.square(rows).sum(dtype=np.float64))
         return self
+
+    def state(self) -> list[Any]:
+        return [self.count, self._sum.tolist(), self._energy]
+
+    def restore(self, state: list[Any]) -> None:
+        self.count, self._sum, self._energy = state[0], np.array(state[1]), state[2]
 
     @property
     def likeness(self) -> float:

@@ -5,15 +5,13 @@ domain share a direction. docs/predict.md gives the limit, and how often it is p
 """
 
 import math
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from dgdeploy.errors import DgdeployError
-from dgdeploy.manifest import ClassifierInfo, FeatureStatistics
-from dgdeploy.runtime.classifier import Scores
+from dgdeploy.manifest import FeatureStatistics
 from dgdeploy.runtime.residuals import Cloud, Residuals
 
 Verdict = Literal["shifted", "familiar", "too few", "too alike"]
@@ -46,7 +44,7 @@ class Shift:
             "Its labels and confidences may not hold here: label a sample, and run `dgdeploy eval`.",
             "familiar": f"Shift check: no shift from the model's source images found in these {self.count} ({figures})",
             "too few": f"Shift check: too few images to judge ({self.count}). "
-            f"It takes {FEWEST_IMAGES} or more, and does best with several classes.",
+            f"It takes {FEWEST_IMAGES} or more, and several classes where the model had few source images of one.",
             "too alike": f"Shift check: these {self.count} images are too much like one another to judge",
         }[self.verdict]
 
@@ -58,22 +56,11 @@ class ShiftCheck:
         self._statistics, self._residuals = statistics, Residuals(statistics.space)
         self._features, self._directions = Cloud(self._residuals.width), Cloud(self._residuals.width)
         self._class_counts = np.zeros(len(statistics.class_likeness), np.int64)
-        self._waiting: list[Scores] = []
+        self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
 
-    @classmethod
-    def of(cls, info: ClassifierInfo) -> "ShiftCheck | None":
-        """None for a model that carries no statistics."""
-        return cls(info.feature_statistics) if info.feature_statistics else None
-
-    def watch(self, scores: Iterable[Scores]) -> Iterator[Scores]:
-        """Pass `scores` through, and count each."""
-        for image in scores:
-            self.add(image)
-            yield image
-
-    def add(self, scores: Scores) -> None:
-        if scores.error is None:
-            self._waiting.append(scores)
+    def add(self, logits: np.ndarray, features: np.ndarray) -> None:
+        """Count one image."""
+        self._waiting.append((logits, features))
         if len(self._waiting) == CHUNK:
             self._take_waiting()
 
@@ -101,10 +88,20 @@ class ShiftCheck:
             verdict = "familiar" if allowed <= WIDEST_USEFUL_LIKENESS else "too few"
         return Shift(verdict, count, math.sqrt(likeness), math.sqrt(allowed))
 
+    def state(self) -> list[Any]:
+        """All that has been counted, as JSON holds it."""
+        self._take_waiting()
+        return [self._features.state(), self._directions.state(), self._class_counts.tolist()]
+
+    def restore(self, state: list[Any]) -> None:
+        self._features.restore(state[0])
+        self._directions.restore(state[1])
+        self._class_counts = np.array(state[2], np.int64)
+
     def _take_waiting(self) -> None:
         waiting, self._waiting = self._waiting, []
         if waiting:
-            self.add_batch(np.stack([row.logits for row in waiting]), np.stack([row.features for row in waiting]))
+            self.add_batch(*map(np.stack, zip(*waiting, strict=True)))
 
     def _allowed_likeness(self, count: int) -> float:
         source, shares = self._statistics, self._class_counts / count

@@ -1,0 +1,105 @@
+"""One `predict` command: from its inputs to a stream, or to a file in a way that can be resumed."""
+
+import csv
+import logging
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import Any, TextIO
+
+from dgdeploy.data.discovery import expand
+from dgdeploy.errors import DgdeployError
+from dgdeploy.progress import progress
+from dgdeploy.runtime import prediction_files
+from dgdeploy.runtime.classifier import Classifier
+from dgdeploy.runtime.prediction_journal import Job, journal_path, open_journal
+from dgdeploy.runtime.results import Prediction
+
+log = logging.getLogger(__name__)
+
+ROWS_CHECKED_AGAIN = 32
+SAME_CONFIDENCE = 1e-4
+ROUNDING = 1e-6  # of a stored confidence
+
+Writer = Callable[[Iterable[Prediction], TextIO, int], None]
+
+
+class PredictionJob:
+    """Runs once. `tally` then counts the rows that are `labelled`, `doubtful` and `failed`."""
+
+    def __init__(self, classifier: Classifier, inputs: Sequence[str], job: Job, batch_size: int | None) -> None:
+        self._classifier, self._job = classifier, job
+        self._paths = chain.from_iterable([expand(name) for name in inputs])
+        self.tally: Counter[str] = Counter()
+        self.shift = classifier.shift_check()
+        # Made now, so that a bad request is refused before anything is written. It reads no path until it is read.
+        self._predictions = classifier.predict_files(
+            self._paths, top_k=job.top_k, batch_size=batch_size, min_confidence=job.min_confidence, shift=self.shift
+        )
+
+    def to_stream(self, stream: TextIO, write: Writer) -> None:
+        write(self._counted(self._with_progress(shown=not stream.isatty())), stream, self._job.top_k)
+
+    def to_file(self, out: Path, *, resume: bool) -> None:
+        if resume and out.exists() and not journal_path(out).exists():
+            self._check_finished(out)
+            return
+        with open_journal(out) as journal:
+            done = 0
+            if resume:
+                done = journal.resume(self._job, self._paths, self.shift)
+                log.info("Resuming %s after %d input(s)", out, done)
+            else:
+                journal.start(self._job)
+            journal.record(self._with_progress(done), self.shift)
+            prediction_files.write_file(self._counted(journal.predictions()), out, self._job.top_k)
+
+    def _with_progress(self, done: int = 0, *, shown: bool = True) -> Iterator[Prediction]:
+        with progress("Predicting", done=done, shown=shown) as advance:
+            for prediction in self._predictions:
+                advance(1)
+                yield prediction
+
+    def _counted(self, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
+        for prediction in predictions:
+            self.tally[_outcome(prediction.label, prediction.error)] += 1
+            yield prediction
+
+    def _check_finished(self, out: Path) -> None:
+        """A finished file has no journal to say what made it, so its rows are held against this request."""
+        try:
+            is_ours = self._wrote(out)
+        except (ValueError, TypeError, csv.Error):
+            is_ours = False
+        if not is_ours:
+            raise DgdeployError(
+                f"{out} already exists, and is not from this model, these settings and these inputs",
+                "Choose another --out, or pass --force instead of --resume to replace it.",
+            )
+        self.shift = None
+        log.info("%s had already been finished", out)
+
+    def _wrote(self, out: Path) -> bool:
+        sample: list[tuple[Path, float]] = []
+        for path, row in zip_longest(self._paths, prediction_files.read_file(out)):
+            expected = prediction_files.stored_row(Prediction(str(path)), out, self._job.top_k)
+            if path is None or list(row) != list(expected) or row["path"] != expected["path"]:
+                return False
+            self.tally[_outcome(row["label"], row["error"])] += 1
+            if not row["error"] and not self._is_on_its_side(row):
+                return False
+            if not row["error"] and len(sample) < ROWS_CHECKED_AGAIN:
+                sample.append((path, float(row["confidence"])))
+        again = self._classifier.predict_files(path for path, _ in sample)
+        gaps = [abs((now.confidence or 0) - then) for now, (_, then) in zip(again, sample, strict=True)]
+        return not gaps or statistics.median(gaps) < SAME_CONFIDENCE  # the median lets a sign tie through
+
+    def _is_on_its_side(self, row: dict[str, Any]) -> bool:
+        above = float(row["confidence"]) - self._job.min_confidence
+        return above > -ROUNDING if row["label"] else above < ROUNDING
+
+
+def _outcome(label: str | None, error: str | None) -> str:
+    return "failed" if error else "labelled" if label else "doubtful"

@@ -1,0 +1,132 @@
+"""The predictions that a job has made so far, kept beside its output until that is whole.
+
+It is an SQLite file, whose transactions survive a kill or a full disk and whose lock keeps a second writer out.
+"""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from dgdeploy.errors import DgdeployError
+from dgdeploy.files import digest
+from dgdeploy.manifest import FORMAT_VERSION, Record, parse_stored
+from dgdeploy.runtime.artifact import Artifact
+from dgdeploy.runtime.results import Prediction, require_confidence
+from dgdeploy.runtime.shift import ShiftCheck
+
+SECONDS_BETWEEN_SAVES = 0.5
+START_AGAIN = "Repeat the first command with --resume, or leave --resume out to start again."
+
+
+class Job(Record):
+    """All that decides the rows. The backend, the device and the batch size do not."""
+
+    format_version: int = FORMAT_VERSION
+    model: str  # its fingerprint
+    inputs: str  # a digest of them, as they were typed
+    top_k: int
+    min_confidence: float
+    half: bool
+
+    @classmethod
+    def of(cls, model: Artifact, inputs: Sequence[str], *, top_k: int, min_confidence: float, half: bool) -> "Job":
+        require_confidence(min_confidence)
+        typed = digest(ascii([str(Path(name)) for name in inputs]).encode())
+        return cls(model=model.fingerprint, inputs=typed, top_k=top_k, min_confidence=min_confidence, half=half)
+
+
+def journal_path(out: Path) -> Path:
+    return out.with_name(f".{out.name}.progress")
+
+
+@contextmanager
+def open_journal(out: Path) -> Iterator["Journal"]:
+    """Hold the journal of `out`. It is removed if the block succeeds."""
+    path = journal_path(out)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(path, timeout=0)) as database:
+            yield Journal(database, out)
+    except sqlite3.DatabaseError as error:
+        raise _explained(error, out) from error
+    path.unlink(missing_ok=True)
+
+
+class Journal:
+    def __init__(self, database: sqlite3.Connection, out: Path) -> None:
+        self._database, self._out = database, out
+        database.executescript("""
+            PRAGMA locking_mode = EXCLUSIVE;
+            BEGIN EXCLUSIVE;
+            CREATE TABLE IF NOT EXISTS job (settings TEXT, shift TEXT);
+            CREATE TABLE IF NOT EXISTS done (stamp TEXT, prediction TEXT);
+            COMMIT;
+        """)
+
+    def start(self, job: Job) -> None:
+        with self._database:
+            self._database.execute("DELETE FROM done")
+            self._database.execute("DELETE FROM job")
+            self._database.execute("INSERT INTO job VALUES (?, NULL)", [job.model_dump_json()])
+
+    def resume(self, job: Job, paths: Iterator[Path], shift: ShiftCheck | None) -> int:
+        """Take the inputs that are done from `paths`, and return how many they are."""
+        stored = self._database.execute("SELECT settings, shift FROM job").fetchone()
+        if stored is None:
+            self.start(job)
+            return 0
+        for name, value in parse_stored(Job, stored[0], journal_path(self._out)):
+            if value != getattr(job, name):
+                was = {"model": "another model", "inputs": "other inputs"}.get(name, f"{name}={value}")
+                raise DgdeployError(f"{self._out} was started with {was}", START_AGAIN)
+        count = 0
+        for stamp, prediction in self._database.execute("SELECT stamp, prediction FROM done ORDER BY rowid"):
+            done, path = json.loads(prediction)[0], next(paths, None)
+            if (str(path), stamp) != (done, _stamp(done)):
+                cause = f"The inputs have changed since {self._out} was started, at {done}"
+                raise DgdeployError(cause, "Leave --resume out to start again.")
+            count += 1
+        if shift and stored[1]:
+            shift.restore(json.loads(stored[1]))
+        return count
+
+    def record(self, predictions: Iterable[Prediction], shift: ShiftCheck | None) -> None:
+        """`shift` must count each image as its prediction is made, so that the two are saved in step."""
+        saved = time.monotonic()
+        for row in predictions:
+            fields = json.dumps([row.path, row.top, row.error, row.doubtful])
+            self._database.execute("INSERT INTO done VALUES (?, ?)", [_stamp(str(row.path)), fields])
+            if time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:
+                self._save(shift)
+                saved = time.monotonic()
+        self._save(shift)
+
+    def predictions(self) -> Iterator[Prediction]:
+        for (fields,) in self._database.execute("SELECT prediction FROM done ORDER BY rowid"):
+            path, top, error, doubtful = json.loads(fields)
+            yield Prediction(path, tuple(map(tuple, top)), error, doubtful)
+
+    def _save(self, shift: ShiftCheck | None) -> None:
+        self._database.execute("UPDATE job SET shift = ?", [json.dumps(shift.state()) if shift else None])
+        self._database.commit()
+
+
+def _stamp(path: str) -> str:
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return "unreadable"
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def _explained(error: sqlite3.DatabaseError, out: Path) -> DgdeployError:
+    if not isinstance(error, sqlite3.OperationalError):
+        return DgdeployError(f"{journal_path(out)} is damaged ({error})", "Remove it, and start again.")
+    if "locked" in str(error):  # Python 3.10 gives no error code
+        return DgdeployError(f"Another process is writing {out}", "Wait for it, or choose another --out.")
+    return DgdeployError(
+        f"Cannot write {journal_path(out)} ({error})", "Check the free space, and carry on with --resume."
+    )

@@ -1,0 +1,45 @@
+"""What a classifier says about one image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dgdeploy.errors import DgdeployError
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    path: str | None  # None for an image that did not come from a path
+    top: tuple[tuple[str, float], ...] = ()  # labels and confidences, best first; empty if there is an error
+    error: str | None = None
+    doubtful: bool = False  # under the least confidence asked for: `label` is None, and `top` has the candidates
+
+    @property
+    def label(self) -> str | None:
+        return self.top[0][0] if self.top and not self.doubtful else None
+
+    @property
+    def confidence(self) -> float | None:
+        return self.top[0][1] if self.top else None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Scores:
+    """The model's whole output. The arrays are empty if there is an error."""
+
+    path: str | None
+    logits: np.ndarray = field(default_factory=lambda: np.empty(0))
+    probabilities: np.ndarray = field(default_factory=lambda: np.empty(0))  # calibrated, in the order of the classes
+    features: np.ndarray = field(default_factory=lambda: np.empty(0))
+    error: str | None = None
+
+    def prediction(self, classes: Sequence[str], top_k: int, min_confidence: float) -> Prediction:
+        best = np.argsort(-self.logits, kind="stable")[:top_k]  # by logit, so that no temperature can change a label
+        top = tuple(zip((classes[index] for index in best), self.probabilities[best].tolist(), strict=True))
+        return Prediction(self.path, top, self.error, doubtful=bool(top) and top[0][1] < min_confidence)
+
+
+def require_confidence(least: float) -> None:
+    if not 0 <= least <= 1:
+        raise DgdeployError(f"A confidence of at least {least:g} was asked for", "Give one from 0 to 1, such as 0.8.")
