@@ -12,6 +12,7 @@ from dgdeploy.evaluation.metrics import ConfidenceBin, CoveragePoint, Figures, c
 from dgdeploy.evaluation.outcomes import Outcomes, classify
 from dgdeploy.evaluation.robustness import Robustness, measure_robustness
 from dgdeploy.runtime.classifier import Classifier
+from dgdeploy.runtime.shift import Shift
 
 LISTED_MISTAKES = 24
 
@@ -19,6 +20,7 @@ LISTED_MISTAKES = 24
 @dataclass(frozen=True)
 class DomainAccuracy(Figures):
     seen: bool  # the model was trained on a domain of this name
+    shift: Shift | None  # None if the model has no feature statistics
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def summarise(outcomes: Outcomes, corruptions: Robustness | None = None) -> Eval
         return figures_of(outcomes.truth[rows], outcomes.right[rows], outcomes.confidence[rows])
 
     domains = {
-        name: DomainAccuracy(**vars(figures(rows)), seen=name in outcomes.seen)
+        name: DomainAccuracy(**vars(figures(rows)), seen=name in outcomes.seen, shift=outcomes.shifts.get(name))
         for name, rows in outcomes.rows_by_domain.items()
     }
     rows = outcomes.headline_rows

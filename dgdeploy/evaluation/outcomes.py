@@ -15,9 +15,11 @@ from dgdeploy.data.datasets import read_dataset
 from dgdeploy.data.folders import domain_name
 from dgdeploy.data.samples import Sample, in_order
 from dgdeploy.errors import DgdeployError, listing
+from dgdeploy.evaluation.domain_shift import DomainShifts
 from dgdeploy.manifest import ClassifierInfo
 from dgdeploy.progress import progress
 from dgdeploy.runtime.classifier import Classifier, Scores
+from dgdeploy.runtime.shift import Shift
 from dgdeploy.tables import printable
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,7 @@ class Outcomes:
     confidence: np.ndarray
     features: dict[int, np.ndarray]  # by row, for the sample that the report maps
     seen: Collection[str]  # the domains that were trained on
+    shifts: dict[str, Shift]  # by domain; empty if the model has no feature statistics
     unreadable: dict[str, str]
     unknown_classes: dict[str, int] = field(default_factory=dict)
 
@@ -100,7 +103,7 @@ def _labelled_samples(
 
 
 def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: ClassifierInfo, seed: int = 0) -> Outcomes:
-    mapped = _rows_to_map(samples, seed)
+    mapped, shifts = _rows_to_map(samples, seed), DomainShifts(info.feature_statistics)
     kept: list[Sample] = []
     predicted, confidence, features, unreadable = [], [], {}, {}
     with progress("Evaluating", len(samples)) as advance:
@@ -112,6 +115,7 @@ def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: Classifie
                 continue
             if row in mapped and np.isfinite(score.features).all():
                 features[len(kept)] = score.features.flatten()  # a copy, which lets go of the batch
+            shifts.add(sample.domain, score)
             kept.append(sample)
             predicted.append(score.logits.argmax())
             confidence.append(score.probabilities[predicted[-1]])
@@ -126,6 +130,7 @@ def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: Classifie
         confidence=np.array(confidence),
         features=features,
         seen=info.source_domains,
+        shifts=shifts.results(),
         unreadable=unreadable,
     )
 

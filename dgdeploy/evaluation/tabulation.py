@@ -17,21 +17,15 @@ class Rows(NamedTuple):
 
 
 def domains(result: Evaluation) -> Rows:
-    return Rows(
-        ["domain", "images", "accuracy", "95% interval", "balanced", "calibration error", "trained on"],
-        [
-            [
-                name,
-                one.count,
-                share(one.accuracy),
-                span(one.interval),
-                share(one.balanced_accuracy),
-                share(one.calibration_error),
-                "yes" if one.seen else "no",
-            ]
-            for name, one in result.domains.items()
-        ],
-    )
+    header = ["domain", "images", "accuracy", "95% interval", "balanced", "calibration error"]
+    header += ["shift (distance / limit)"] * any(one.shift for one in result.domains.values())
+    rows = []
+    for name, one in result.domains.items():
+        row: list[str | int] = [name, one.count, share(one.accuracy), span(one.interval)]
+        row += [share(one.balanced_accuracy), share(one.calibration_error)]
+        row += [f"{one.shift.verdict} ({one.shift.distance:.2f} / {one.shift.limit:.2f})"] if one.shift else []
+        rows.append([*row, "yes" if one.seen else "no"])
+    return Rows([*header, "trained on"], rows)
 
 
 def classes(result: Evaluation, most: int) -> Rows:

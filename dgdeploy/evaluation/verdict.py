@@ -19,6 +19,7 @@ def findings(result: Evaluation) -> list[str]:
     lines = [
         _against_sources(result),
         _weakest(result),
+        _shifted(result),
         _honesty(result),
         _threshold(result),
         result.corruptions and _corruptions(result.corruptions),
@@ -63,6 +64,11 @@ def _weakest(result: Evaluation) -> str:
     if (figures := result.classes[name]).taken_for is not None:
         lines.append(f"The worst class is {name}, at {figures.accuracy:.1%}, most often taken for {figures.taken_for}.")
     return " ".join(lines)
+
+
+def _shifted(result: Evaluation) -> str:
+    names = [name for name, domain in result.domains.items() if domain.shift and domain.shift.shifted]
+    return f"The shift check, which needs no labels, finds {listing(names, 3)} unlike the source images." * bool(names)
 
 
 def _honesty(result: Evaluation) -> str:

@@ -49,7 +49,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Matrix:
-    """A shaded table. Each cell is its text and a shade from 0 to 1. The columns are the rows, by number."""
+    """A shaded table. Each cell is its text and a shade from 0 to 1. Rows and columns share `names`."""
 
     names: Sequence[str]
     cells: Sequence[Sequence[tuple[str, float]]]

@@ -44,7 +44,7 @@ def test_every_block_shows_names_as_text(tmp_path):
     write_page(page, tmp_path / "page.html")
     shown = open_page(tmp_path / "page.html")
     assert shown.images == ["Bars", *map(printable, NAMES)]
-    assert [shown.text.count(printable(name)) for name in NAMES] == [len(blocks) + 4] * len(NAMES)
+    assert [shown.text.count(printable(name)) for name in NAMES] == [len(blocks) + 5] * len(NAMES)
     assert "1,200" in shown.text
 
 

@@ -75,6 +75,8 @@ def _domain_section(result: Evaluation) -> Section:
         explanation += " The other sections leave those domains out, but for the map of features." * (
             not result.all_seen
         )
+    if any(domain.shift for domain in result.domains.values()):
+        explanation += " A domain is shifted when its features lie further from the sources' than the limit."
     return Section("Domains", explanation, [Table.cut(header[:-1], rows, LISTED)])
 
 

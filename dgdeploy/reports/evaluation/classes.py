@@ -41,9 +41,7 @@ def confusion_section(result: Evaluation) -> Section:
     else:
         caption = f"The {MATRIX_CLASSES} classes in the commonest confusions"
         blocks = [_matrix(result.confusion, _most_confused(result.confusion), caption), _overview(result, names)]
-    explanation = (
-        "A row is a class, and a column is the label given, by the same number. Shade is the share of the row."
-    )
+    explanation = "A row is a class, and a column is the label given. Shade is the share of the row."
     return Section("Confusion", explanation, blocks + [pairs] * bool(pairs.rows))
 
 
@@ -94,6 +92,6 @@ def _overview(result: Evaluation, names: list[str]) -> Plot:
         edges = (0, len(names), len(names), 0)
         image = axes.imshow(shares, "Blues", PowerNorm(0.4, 0, 1), interpolation="none", extent=edges)
         plots.percent_ticks(figure.colorbar(image, shrink=0.7, label="share of the class").ax.yaxis)
-        axes.set(xlabel="label given", ylabel="class, in the model's order")
+        axes.set(xlabel="label given", ylabel="class")
         axes.grid(False)
         return plots.plot(figure, "The whole confusion matrix", caption=f"All {len(names):,} classes")
