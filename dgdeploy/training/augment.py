@@ -10,8 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dgdeploy.training.recipe import Recipe
+from dgdeploy.training.restyle import randomly_filtered, with_amplitude
 
 MAX_ASPECT_CHANGE = 4 / 3
+MID_GREY = 127.5
 
 
 def augment(pixels: Tensor, recipe: Recipe) -> Tensor:
@@ -23,6 +25,11 @@ def augment(pixels: Tensor, recipe: Recipe) -> Tensor:
             images = changes[index](images, _uniform(images, -strength, strength)).clamp_(0, 255)
     if recipe.grayscale:
         images = torch.where(_uniform(images, 0, 1) < recipe.grayscale, _grey(images), images)
+    if count := _how_many(images, recipe.amplitude_mix):  # a batch is in random order, so the first few will do
+        chosen = images[:count]
+        images[:count] = with_amplitude(chosen, images.roll(1, 0)[:count], _uniform(chosen, 0, 1)).clamp_(0, 255)
+    if count := _how_many(images, recipe.random_filters):
+        images[-count:] = (randomly_filtered(images[-count:] - MID_GREY) + MID_GREY).clamp_(0, 255)
     return images
 
 
@@ -34,16 +41,23 @@ def stored_size(recipe: Recipe) -> tuple[int, int]:
 
 def describe(recipe: Recipe) -> str:
     """Each change with the setting that controls it, since some users' classes depend on one."""
+    usual = (
+        ("crop_scale", 1, "crops", f"crops of {recipe.crop_scale:.0%} to 100% of the area"),
+        ("flip", False, "flips", "left-right flips"),
+        ("color_jitter", 0, "colour changes", "changes of brightness, contrast, saturation and hue"),
+        ("grayscale", 0, "greyscale", f"greyscale for {recipe.grayscale:.0%} of images"),
+        ("balance_classes", False, "class balancing", "classes drawn equally often"),
+    )
+    only_if_on = (
+        ("rotation", 0, "", f"turns of up to {recipe.rotation:g} degrees"),
+        ("amplitude_mix", 0, "", f"another image's colours and textures blended into {recipe.amplitude_mix:.0%}"),
+        ("random_filters", 0, "", f"random colours and textures for {recipe.random_filters:.0%}"),
+        ("method", "erm", "", "restyled copies, in other colours"),
+    )
     return "; ".join(
         f"{text if value != off else 'no ' + name} ({key}={str(value).lower()})"
-        for key, off, name, text in (
-            ("crop_scale", 1, "crops", f"crops of {recipe.crop_scale:.0%} to 100% of the area"),
-            ("flip", False, "flips", "left-right flips"),
-            ("color_jitter", 0, "colour changes", "changes of brightness, contrast, saturation and hue"),
-            ("grayscale", 0, "greyscale", f"greyscale for {recipe.grayscale:.0%} of images"),
-            ("balance_classes", False, "class balancing", "classes drawn equally often"),
-        )
-        for value in [getattr(recipe, key)]
+        for key, off, name, text in usual + only_if_on
+        if (value := getattr(recipe, key)) != off or name
     )
 
 
@@ -57,6 +71,10 @@ def _crop_and_flip(images: Tensor, recipe: Recipe) -> Tensor:
         width = torch.where(_uniform(images, 0, 1) < 0.5, -width, width)
     zero = torch.zeros_like(area)
     matrices = torch.cat([width, zero, across, zero, height, down], 1).view(-1, 2, 3)
+    if recipe.rotation:
+        angle = _uniform(images, -recipe.rotation, recipe.rotation).deg2rad()
+        cos, sin, tall = angle.cos(), angle.sin(), recipe.image_size[0] / recipe.image_size[1]
+        matrices[..., :2] @= torch.cat([cos, -sin * tall, sin / tall, cos], 1).view(-1, 2, 2)
     grid = F.affine_grid(matrices, [len(images), 3, *recipe.image_size], align_corners=False)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
@@ -88,6 +106,11 @@ def _hue(images: Tensor, turn: Tensor) -> Tensor:
 def _grey(images: Tensor) -> Tensor:
     red, green, blue = images.split(1, dim=1)
     return 0.299 * red + 0.587 * green + 0.114 * blue
+
+
+def _how_many(images: Tensor, share: float) -> int:
+    """That share of the batch, rounded up or down by chance."""
+    return int(len(images) * share + torch.rand(()).item()) if share else 0
 
 
 def _uniform(images: Tensor, low: float, high: float) -> Tensor:

@@ -1,82 +1,123 @@
-"""A network with its optimiser: one training step, and the state that a checkpoint needs."""
+"""A network with its method and optimisers: one training step, and the state that a checkpoint needs."""
 
+import copy
 import math
+from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dgdeploy.manifest import Preprocessing
+from dgdeploy.nn.backbones import head_names
 from dgdeploy.nn.image_classifier import ImageClassifier
+from dgdeploy.nn.norms import SCNorm
 from dgdeploy.training.augment import augment
+from dgdeploy.training.methods import METHODS
+from dgdeploy.training.optimiser import Optimiser
 from dgdeploy.training.recipe import Recipe
 
 
 class Learner:
     def __init__(self, network: nn.Module, preprocessing: Preprocessing, recipe: Recipe, device: torch.device) -> None:
         self.network, self.recipe, self.device = network, recipe, device
-        self.deployed = ImageClassifier(network, preprocessing)
-        self.deployed.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._optimiser = torch.optim.SGD(
-            network.parameters(),
-            lr=recipe.lr,
-            momentum=recipe.momentum,
-            weight_decay=recipe.weight_decay,
-            nesterov=True,
-            fused=True,
-        )
-        for parameter in network.parameters():
-            # Left to the fused optimiser, these would stay uninitialised if FP16 overflowed on the first step.
-            self._optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self.half_type = _half_type(device) if recipe.mixed_precision else None
-        self._scaler = torch.amp.GradScaler(device.type, enabled=self.half_type == torch.float16)
+        self.classifier = ImageClassifier(network, preprocessing, "float")
+        self.classifier.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        seed_step(recipe.seed, recipe.steps)
+        self.method = METHODS[recipe.method](self.classifier, recipe).to(device)
+        # What is validated and saved: the network itself, or the running average of its weights.
+        self.deployed = ImageClassifier(copy.deepcopy(network) if recipe.average_from < 1 else network, preprocessing)
+        self.deployed.to(device)
+        scales_loss = self.half_type == torch.float16
+        self._optimiser = Optimiser(network, recipe, device, scales_loss=scales_loss)
+        has_adversary = any(parameter.requires_grad for parameter in self.method.parameters())
+        self._adversary = Optimiser(self.method, recipe, device, scales_loss=scales_loss) if has_adversary else None
 
     def learning_rate(self, step: int) -> float:
+        return self.recipe.lr * self._share_of_peak_rate(step)
+
+    def _share_of_peak_rate(self, step: int) -> float:
         warmup = min((step + 1) / (self.recipe.warmup_steps + 1), 1)
-        return self.recipe.lr * warmup * (1 + math.cos(math.pi * step / self.recipe.steps)) / 2
+        if self.recipe.schedule == "constant":
+            return warmup
+        return warmup * (1 + math.cos(math.pi * step / self.recipe.steps)) / 2
 
     def learn(self, step: int, pixels: Tensor, labels: Tensor) -> Tensor:
         """Take one step, and return the loss without waiting for the device."""
-        # Seeding each step leaves no random state for a checkpoint to carry.
-        torch.manual_seed(int(np.random.SeedSequence([self.recipe.seed, step]).generate_state(1)[0]))
-        self._optimiser.param_groups[0]["lr"] = self.learning_rate(step)
+        seed_step(self.recipe.seed, step)
+        images = self.classifier.normalise(augment(pixels.to(self.device, non_blocking=True), self.recipe))
+        with self._autocast():
+            views = self.method.views(images).contiguous(memory_format=torch.channels_last)
+        labels = labels.to(self.device, non_blocking=True).repeat(len(views) // len(images))
+        if self._adversary:
+            self.network.eval()  # frozen, running statistics included
+            with self._autocast():
+                loss = self.method.adversary_loss(self.classifier, views, labels)
+            self._adversary.descend(loss, self.recipe.ffm_lr * self._share_of_peak_rate(step))
         self.network.train()
-        images = self.deployed.normalise(augment(pixels.to(self.device, non_blocking=True), self.recipe))
-        with torch.autocast(self.device.type, self.half_type, enabled=self.half_type is not None):
-            logits = self.network(images.contiguous(memory_format=torch.channels_last))
-            loss = F.cross_entropy(logits, labels.to(self.device, non_blocking=True))
-        self._optimiser.zero_grad()
-        self._scaler.scale(loss).backward()
-        self._scaler.step(self._optimiser)
-        self._scaler.update()
+        with self._autocast():
+            loss = self.method.loss(self.classifier, views.detach(), labels)
+        head_only = step < self.recipe.head_first * self.recipe.steps
+        self._optimiser.descend(loss, self.learning_rate(step), head_names(self.network) if head_only else ("",))
+        if self.deployed.network is not self.network:
+            self._average(step)
         return loss.detach()
 
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.half_type, enabled=self.half_type is not None)
+
     @torch.no_grad()
-    def logits(self, pixels: Tensor) -> Tensor:
-        return self.deployed.eval()(pixels.to(self.device, non_blocking=True))[0]
+    def _average(self, step: int) -> None:
+        count = max(step + 1 - int(self.recipe.average_from * self.recipe.steps), 1)
+        average, latest = (
+            [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
+            for network in (self.deployed.network, self.network)
+        )
+        torch._foreach_lerp_(average, latest, 1 / count)
+
+    @torch.no_grad()
+    def outputs(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits and features, as the saved model gives them."""
+        return self.deployed.eval()(pixels.to(self.device, non_blocking=True))
+
+    def figures(self) -> dict[str, float]:
+        """For the metrics log: the method's own losses at the last step, and each SCNorm's style weight."""
+        layers = self.deployed.network.named_modules()
+        styles = {f"style_weight/{name}": layer.style_weight for name, layer in layers if isinstance(layer, SCNorm)}
+        return {name: value.item() for name, value in (self.method.figures | styles).items()}
 
     def weights(self) -> dict[str, Tensor]:
-        return {name: tensor.detach().cpu().contiguous() for name, tensor in self.network.state_dict().items()}
+        return _for_saving(self.deployed.network.state_dict())
 
     def state(self) -> dict[str, Tensor]:
-        state = {f"network/{name}": tensor for name, tensor in self.weights().items()}
-        for name, parameter in self.network.named_parameters():
-            state[f"momentum/{name}"] = self._optimiser.state[parameter]["momentum_buffer"].cpu().contiguous()
-        if self._scaler.is_enabled():
-            state["loss_scale"] = torch.tensor(self._scaler.get_scale())
-        return state
+        parts = self._parts().items()
+        return _for_saving({prefix + key: value for prefix, part in parts for key, value in part.state_dict().items()})
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.network.load_state_dict({name: state[f"network/{name}"] for name in self.network.state_dict()})
-        for name, parameter in self.network.named_parameters():
-            self._optimiser.state[parameter]["momentum_buffer"].copy_(state[f"momentum/{name}"])
-        if self._scaler.is_enabled() and "loss_scale" in state:
-            self._scaler.load_state_dict(self._scaler.state_dict() | {"scale": state["loss_scale"].item()})
+        for prefix, part in self._parts().items():
+            part.load_state_dict({key.removeprefix(prefix): t for key, t in state.items() if key.startswith(prefix)})
+
+    def _parts(self) -> dict[str, Any]:
+        parts: dict[str, Any] = {"network/": self.network, "": self._optimiser, "method/": self.method}
+        if self._adversary:
+            parts["adversary/"] = self._adversary
+        if self.deployed.network is not self.network:
+            parts["average/"] = self.deployed.network
+        return parts
+
+
+def seed_step(seed: int, step: int) -> None:
+    """Seeding each step leaves no random state for a checkpoint to carry."""
+    torch.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
+
+
+def _for_saving(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
 
 
 def _half_type(device: torch.device) -> torch.dtype | None:
-    if device.type != "cuda":
-        return None
+    if device.type != "cuda":  # without its own instructions, a CPU runs BF16 slower than FP32
+        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
     has_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.bfloat16 if has_bfloat16 else torch.float16

@@ -5,9 +5,7 @@ import math
 import time
 from statistics import fmean
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 
 from dgdeploy.errors import CheckFailedError
 from dgdeploy.manifest import Manifest
@@ -15,6 +13,7 @@ from dgdeploy.progress import progress
 from dgdeploy.training.image_store import ImageStore, training_order
 from dgdeploy.training.learner import Learner
 from dgdeploy.training.run_folder import History, RunFolder, TrainingResult, Validation
+from dgdeploy.training.validator import Validator
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +28,7 @@ class Loop:
         assert manifest.classifier
         self._learner, self._recipe, self._run, self._manifest = learner, learner.recipe, run, manifest
         self._training, self._training_labels = training, training.labels(manifest.classifier.classes)
-        self._validation, self._validation_labels = validation, validation.labels(manifest.classifier.classes)
+        self._validator = Validator(learner, training, validation, manifest.classifier)
         self._pinned = learner.device.type == "cuda"
 
     def run(self, history: History) -> TrainingResult:
@@ -70,25 +69,29 @@ class Loop:
         return 0 < self._recipe.patience <= history.validations_since_best
 
     def _validate(self, history: History) -> History:
-        labels, size = torch.from_numpy(self._validation_labels), self._recipe.batch_size
-        in_turn = np.split(np.arange(len(labels)), range(size, len(labels), size))
-        batches = self._validation.batches(in_turn, pinned=self._pinned)
-        logits = torch.cat([self._learner.logits(pixels) for _, pixels in batches]).cpu()
-        loss = F.cross_entropy(logits, labels).item()
-        self._require_finite(loss, history.step)
+        plain = self._validator.score()
+        self._require_finite(plain.loss, history.step)
+        augmented = self._validator.score(augmented=True) if self._recipe.augmented_validation else None
         latest = Validation(
             step=history.step,
             seconds=history.seconds,
             lr=self._learner.learning_rate(history.step - 1),
             train_loss=fmean(history.losses),
-            val_loss=loss,
-            val_accuracy=int((logits.argmax(1) == labels).sum()) / len(labels),
+            val_loss=plain.loss,
+            val_accuracy=plain.accuracy,
+            augmented_val_loss=augmented.loss if augmented else None,
+            augmented_val_accuracy=augmented.accuracy if augmented else None,
+            figures=self._learner.figures(),
         )
         history = history.model_copy(update={"losses": [], "validations": [*history.validations, latest]})
-        if history.best is latest:
-            self._run.save_best(self._learner.weights(), self._manifest)
         summary = f"loss {latest.train_loss:.3f}, validation accuracy {latest.val_accuracy:.1%}"
-        log.info("Step %d: %s%s", latest.step, summary, " (best)" * (history.best is latest))
+        if augmented:
+            summary += f", augmented {augmented.accuracy:.1%}"
+        if history.best is latest:
+            manifest = self._manifest.model_copy(update={"classifier": self._validator.summary(plain)})
+            self._run.save_best(self._learner.weights(), manifest)
+            summary += " (best)"
+        log.info("Step %d: %s", latest.step, summary)
         return history
 
     def _require_finite(self, loss: float, step: int) -> None:

@@ -56,6 +56,7 @@ def train(
     needs_weights = not (checkpoint or (resuming and run.result()))
     network = _network(recipe, len(split.classes), needs_weights=needs_weights)
     preprocessing = _preprocessing(network, recipe, split)
+    learner = Learner(network, preprocessing, recipe.for_images(len(split.training)), processor)
     log.info("%s\nAugmentation: %s", split.table(), augment.describe(recipe))
     training, validation = _read_images(split, preprocessing, recipe)
     split = replace(split, training=training.samples, validation=validation.samples)
@@ -70,11 +71,11 @@ def train(
         else:
             run.require_usable(resume=False, force=force)  # another process may have got here first
             run.start(recipe, images)
-        learner = Learner(network, preprocessing, recipe, processor)
         state, history = checkpoint or (None, History())
         if state:
             learner.restore(state)
-        log.info("Training %s with norm %s on %s, from step %d", recipe.backbone, recipe.norm, processor, history.step)
+        what = f"{recipe.backbone} with norm {recipe.norm} by {recipe.method}"
+        log.info("Training %s on %s, from step %d", what, processor, history.step)
         try:
             result = Loop(learner, training, validation, run, _manifest(split, preprocessing, recipe)).run(history)
         except torch.OutOfMemoryError as error:

@@ -43,3 +43,24 @@ def test_crops_stay_inside_and_cover_the_stated_area():
     areas = down[:, 0] * 12 * across[:, 0] * 20 / 256**2
     assert 0.699 < areas.min() < 0.72
     assert 0.98 < areas.max() < 1.001
+
+
+def test_a_turn_keeps_a_circle_round_in_an_oblong_image():
+    torch.manual_seed(0)
+    down, across = torch.meshgrid(torch.arange(40) - 19.5, torch.arange(80) - 39.5, indexing="ij")
+    disc, bar = torch.hypot(down, across) < 15, down.abs() < 3
+    pixels = (torch.stack([disc, bar, bar], 2) * 255).byte().repeat(8, 1, 1, 1)
+    still = dict(crop_scale=1, flip=False, color_jitter=0, grayscale=0, image_size="40x80")  # noqa: C408
+    moved = (augment.augment(pixels, load_recipe(rotation=90, **still)) > 127) != (pixels.permute(0, 3, 1, 2) > 127)
+    assert moved[:, 0].float().mean() < 0.01
+    assert moved[:, 1].float().mean() > 0.1
+
+
+@pytest.mark.parametrize("setting", ["amplitude_mix", "random_filters"])
+def test_a_restyling_reaches_its_share_of_a_batch(setting):
+    torch.manual_seed(0)
+    pixels = torch.randint(256, (8, 16, 16, 3), dtype=torch.uint8)
+    recipe = load_recipe(crop_scale=1, flip=False, color_jitter=0, grayscale=0, image_size=16, **{setting: 0.25})
+    change = (augment.augment(pixels, recipe) - pixels.permute(0, 3, 1, 2)).abs().amax((1, 2, 3))
+    assert (change > 0.1).sum() == 2
+    assert f"{setting}=0.25" in augment.describe(recipe)

@@ -47,3 +47,13 @@ def test_mistakes_are_named(tmp_path, text, message):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(DgdeployError, match=message):
         load_recipe(tmp_path / "mine.toml")
+
+
+def test_a_variant_changes_only_what_it_names():
+    assert load_recipe("ffm-digits.erm") == load_recipe("ffm-digits", method="erm")
+    assert load_recipe("ffm-pacs-multi.alexnet").method == "ffm"
+
+
+def test_epochs_follow_the_data_unless_steps_are_asked_for():
+    assert load_recipe("ffm-pacs").for_images(1280).steps == 50 * 1280 // 64
+    assert load_recipe("ffm-pacs", steps=7).for_images(1280).steps == 7

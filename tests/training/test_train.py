@@ -6,10 +6,12 @@ import sys
 import time
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 from dgdeploy.errors import CheckFailedError, DgdeployError
+from dgdeploy.export import export_run
 from dgdeploy.runtime import Classifier
 from dgdeploy.training import load_recipe, train
 from dgdeploy.training.run_folder import RunFolder
@@ -130,3 +132,34 @@ def test_a_second_writer_is_refused(tiny_data, short, tmp_path):
 def test_it_learns_on_a_gpu(tiny_data, tiny_recipe, tmp_path, mixed_precision):
     recipe = load_recipe(tiny_recipe, mixed_precision=mixed_precision)
     assert train(tiny_data, tmp_path, recipe, targets=["ink"], device="cuda").val_accuracy > 0.9
+
+
+def test_augmented_validation_chooses_the_checkpoint(tiny_data, short, tmp_path):
+    result = train(tiny_data, tmp_path, short(augmented_validation=True, validate_every=1), sources=["day"])
+    best = max(metrics(tmp_path), key=lambda line: (line["augmented_val_accuracy"], -line["augmented_val_loss"]))
+    assert result.best_step == best["step"]
+    assert best["augmented_val_loss"] != best["val_loss"]
+
+
+@pytest.mark.parametrize("options", [{}, {"val_domain": "dusk"}])
+def test_the_manifest_gets_a_temperature_and_the_sources_statistics(tiny_data, short, tmp_path, options):
+    train(tiny_data, tmp_path, short(), targets=["ink"], **options)
+    info = Classifier.load(tmp_path, device="cpu").info
+    assert info.temperature > 0
+    assert info.feature_statistics is not None
+
+
+def test_settings_that_do_not_suit_the_backbone_write_nothing(tiny_data, short, tmp_path):
+    with pytest.raises(DgdeployError, match="ffm_feature_stages"):
+        train(tiny_data, tmp_path / "run", short(method="ffm", ffm_feature_stages=9), targets=["ink"])
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_ffm_model_exports_as_its_plain_backbone(tiny_data, short, tmp_path):
+    operators = {}
+    for method in ("erm", "ffm+randconv"):
+        recipe = short(method=method, backbone="lenet5", norm="none", image_size=16, lr=0.01, batch_size=4)
+        train(tiny_data, tmp_path / method, recipe, sources=["day"])
+        export_run(tmp_path / method, tmp_path / f"{method}.onnx")
+        operators[method] = [node.op_type for node in onnx.load(tmp_path / f"{method}.onnx").graph.node]
+    assert operators["ffm+randconv"] == operators["erm"]

@@ -1,7 +1,6 @@
 """INT8 for a classifier: calibrate, then keep in float as few layers as accuracy needs."""
 
 import logging
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from dgdeploy.data.folders import canonical
 from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.evaluation import check_images
@@ -50,7 +48,7 @@ class Int8Images:
 
 
 def choose_images(folder: Path | None, run: Path | None, info: ClassifierInfo) -> Int8Images:
-    training, unseen = check_images.of_run(run) if folder is None else ([], _outside_targets(folder, info))
+    training, unseen = check_images.of_run(run) if folder is None else ([], check_images.outside_targets(folder, info))
     unseen = [unseen[index] for index in np.random.default_rng(0).permutation(len(unseen))]
     size = min(CALIBRATION_IMAGES, len(training) or len(unseen) // 3)
     calibration, unseen = (spread(training, size), unseen) if training else (unseen[:size], unseen[size:])
@@ -101,24 +99,6 @@ def convert_to_int8(
     kept = [layer_of(layer) or layer for layer in worst_first[:count]]
     log.info("Kept %d of %d layers in float for accuracy: %s", count, len(layers), listing(kept, most=len(kept)))
     return candidate, kept
-
-
-def _outside_targets(folder: Path, info: ClassifierInfo) -> list[CheckImage]:
-    targets = set(info.target_domains)
-    images = check_images.in_folder(folder, info.classes)
-    # The folder may be a domain or a class inside one, and a link has two names.
-    above = [*Path(os.path.abspath(folder)).parts[-2:], *folder.resolve().parts[-2:]]  # noqa: PTH100
-    kept = [
-        image
-        for image in images
-        if targets.isdisjoint(map(canonical, (*above, *Path(image.name).relative_to(folder).parts[:-1])))
-    ]
-    if not kept:
-        raise DgdeployError(
-            f"{folder} holds a target domain ({listing(info.target_domains)}), which calibration must not see",
-            f"Pass a source domain: {listing(info.source_domains)}.",
-        )
-    return kept
 
 
 def _batches(images: Sequence[CheckImage], spec: TensorSpec, info: ClassifierInfo) -> list[Tensors]:

@@ -1,0 +1,42 @@
+"""Factorized Frequency Modification (Wang, Luo, Huang and Baktashmotlagh, WACV 2023).
+
+An adversary restyles images and disturbs features to raise the contrastive loss; the classifier learns to lower it.
+docs/methods.md says how the paper's open points are read.
+"""
+
+import torch
+from torch import Tensor
+
+from dgdeploy.nn.image_classifier import ImageClassifier
+from dgdeploy.training.methods.contrastive import supervised_contrastive
+from dgdeploy.training.methods.erm import Erm
+from dgdeploy.training.methods.ffm_features import FeatureAugmentation
+from dgdeploy.training.methods.ffm_images import FrequencyModifier
+from dgdeploy.training.recipe import Recipe
+from dgdeploy.training.restyle import randomly_filtered
+
+
+class Ffm(Erm):
+    def __init__(self, classifier: ImageClassifier, recipe: Recipe, *, after_randconv: bool = False) -> None:
+        super().__init__(classifier, recipe)
+        self.after_randconv = after_randconv
+        self.modifier = FrequencyModifier(recipe)
+        self.features = FeatureAugmentation(classifier.network, recipe)
+
+    def views(self, images: Tensor) -> Tensor:
+        if not self.training:
+            return images
+        return torch.cat([images, self.modifier(randomly_filtered(images) if self.after_randconv else images)])
+
+    def adversary_loss(self, classifier: ImageClassifier, views: Tensor, labels: Tensor) -> Tensor:
+        return -self._logits_and_contrast(classifier, views, labels)[1]
+
+    def loss(self, classifier: ImageClassifier, views: Tensor, labels: Tensor) -> Tensor:
+        logits, contrast = self._logits_and_contrast(classifier, views, labels)
+        self.figures = {"contrastive_loss": contrast.detach()}
+        return self.task_loss(logits, labels) + self.recipe.ffm_weight * contrast
+
+    def _logits_and_contrast(self, classifier: ImageClassifier, views: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        with self.features.inside(classifier.network):
+            logits, features = classifier(views)
+        return logits, supervised_contrastive(features, labels, self.recipe.ffm_temperature)

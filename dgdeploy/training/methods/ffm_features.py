@@ -1,0 +1,74 @@
+"""FFM's two changes to feature maps: learned noise on their amplitudes, and frequency dropout (eq. 9 to 11)."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from timm.models import ResNet
+from torch import Tensor, nn
+
+from dgdeploy.errors import DgdeployError
+from dgdeploy.training.methods.half_spectrum import half_spectrum
+from dgdeploy.training.recipe import Recipe
+
+
+class FeatureAugmentation(nn.Module):
+    """Kept outside the network, and hooked into it for one pass at a time."""
+
+    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+        super().__init__()
+        channels = _first_stages(network, recipe)
+        self.places = list(channels)
+        self.layers = nn.ModuleList(SpectralNoise(count, recipe.ffm_feature_rate) for count in channels.values())
+
+    @contextmanager
+    def inside(self, network: nn.Module) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for place, layer in zip(self.places, self.layers, strict=True):
+                hook = network.get_submodule(place).register_forward_hook(lambda _, __, x, layer=layer: layer(x))
+                hooks.enter_context(hook)
+            yield
+
+
+class SpectralNoise(nn.Module):
+    def __init__(self, channels: int, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
+        self.project = nn.Linear(channels, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return x
+        transform = half_spectrum(*x.shape[2:], x.device)
+        spectrum = transform.forward(x)
+        # One draw for all channels of a frequency: the lowest draws are perturbed, and the highest are dropped.
+        draw = torch.rand(*spectrum.shape[:2], 1, spectrum.shape[3], 1, device=x.device)
+        draw[:, 0, :, 0] = 0.5  # without its mean, a map of activations is no longer one
+        perturbed, dropped = (chosen.to(spectrum.dtype) for chosen in (draw < self.rate, draw > 1 - self.rate))
+        # Eq. 9 as a change of up to 100% in each amplitude, so that no angle is taken and the adversary has a limit.
+        size = torch.hypot(*spectrum.detach().split(1, 2))
+        change = self.project(size.log1p_()).tanh_() * perturbed - dropped
+        return x + transform.inverse(spectrum * change)  # so half precision rounds only the change
+
+
+def _first_stages(network: Any, recipe: Recipe) -> dict[str, int]:
+    """The modules whose outputs are changed, with their channel counts."""
+    listed = getattr(network, "feature_info", [])
+    stages = {stage["module"]: stage["num_chs"] for stage in list(listed)[: recipe.ffm_feature_stages]}
+    if isinstance(network, ResNet):  # after the stem's pooling, a quarter as much to transform
+        stages = {"maxpool" if name == "act1" else name: count for name, count in stages.items()}
+    shapes: dict[str, Any] = {}
+    with ExitStack() as hooks, torch.no_grad():
+        for name, module in network.named_modules():
+            if name in stages:
+                hook = module.register_forward_hook(lambda _, __, x, name=name: shapes.update({name: x.shape}))
+                hooks.enter_context(hook)
+        network.eval()(next(network.parameters()).new_zeros(1, 3, *recipe.image_size))
+    usable = sum(len(shape) == 4 and shape[1] == stages[name] for name, shape in shapes.items())
+    if usable < recipe.ffm_feature_stages:
+        raise DgdeployError(
+            f"FFM is set to change {recipe.ffm_feature_stages} feature maps, and {recipe.backbone} has {usable}",
+            f"Pass --set ffm_feature_stages={usable}.",
+        )
+    return stages

@@ -1,0 +1,42 @@
+"""Nesterov SGD with its loss scale, and the state that a checkpoint needs of both."""
+
+import torch
+from torch import Tensor, nn
+
+from dgdeploy.training.recipe import Recipe
+
+
+class Optimiser:
+    def __init__(self, module: nn.Module, recipe: Recipe, device: torch.device, *, scales_loss: bool) -> None:
+        self._parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        self._sgd = torch.optim.SGD(
+            self._parameters.values(),
+            momentum=recipe.momentum,
+            weight_decay=recipe.weight_decay,
+            nesterov=True,
+            fused=True,
+        )
+        for parameter in self._parameters.values():
+            # Left to the fused optimiser, these would stay uninitialised if FP16 overflowed on the first step.
+            self._sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        self._scaler = torch.amp.GradScaler(device.type, enabled=scales_loss)
+
+    def descend(self, loss: Tensor, rate: float, only: tuple[str, ...] = ("",)) -> None:
+        """One step, for the parameters whose names start with one of `only`. No other gradient is computed."""
+        self._sgd.param_groups[0]["lr"] = rate
+        self._sgd.zero_grad()
+        self._scaler.scale(loss).backward(inputs=[p for name, p in self._parameters.items() if name.startswith(only)])
+        self._scaler.step(self._sgd)
+        self._scaler.update()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        state = {f"momentum/{name}": self._sgd.state[p]["momentum_buffer"] for name, p in self._parameters.items()}
+        if self._scaler.is_enabled():
+            state["loss_scale"] = torch.tensor(self._scaler.get_scale())
+        return state
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        for name, parameter in self._parameters.items():
+            self._sgd.state[parameter]["momentum_buffer"].copy_(state[f"momentum/{name}"])
+        if self._scaler.is_enabled() and "loss_scale" in state:
+            self._scaler.load_state_dict(self._scaler.state_dict() | {"scale": state["loss_scale"].item()})

@@ -1,0 +1,66 @@
+"""Scoring the model on validation images, and fitting what its manifest says of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dgdeploy.data.sampling import spread
+from dgdeploy.evaluation.source_summary import with_feature_statistics, with_source_summary
+from dgdeploy.manifest import ClassifierInfo
+from dgdeploy.training.image_store import ImageStore
+from dgdeploy.training.learner import Learner
+from dgdeploy.training.shifted_validation import shifted
+
+TRAINING_IMAGES_FOR_STATISTICS = 2000
+
+
+@dataclass(frozen=True)
+class Scored:
+    logits: Tensor
+    features: Tensor
+    labels: Tensor
+    domains: list[str]
+
+    @property
+    def loss(self) -> float:
+        return F.cross_entropy(self.logits, self.labels).item()
+
+    @property
+    def accuracy(self) -> float:
+        return int((self.logits.argmax(1) == self.labels).sum()) / len(self.labels)
+
+
+class Validator:
+    def __init__(self, learner: Learner, training: ImageStore, validation: ImageStore, info: ClassifierInfo) -> None:
+        self._learner, self._training, self._validation, self._info = learner, training, validation, info
+
+    def score(self, *, augmented: bool = False) -> Scored:
+        return self._score(self._validation, augmented=augmented)
+
+    def summary(self, plain: Scored) -> ClassifierInfo:
+        """With the temperature and the feature statistics of the model that gave `plain`."""
+        info = with_source_summary(self._info, plain.logits, plain.features, plain.labels, plain.domains)
+        if set(info.source_domains) <= set(plain.domains):
+            return info
+        sources = self._score(self._unaugmented_sources, augmented=False)
+        return with_feature_statistics(info, sources.features, sources.labels, sources.domains)
+
+    @cached_property
+    def _unaugmented_sources(self) -> ImageStore:
+        sample = spread(self._training.samples, TRAINING_IMAGES_FOR_STATISTICS)
+        return ImageStore(sample, self._info.preprocessing, self._learner.recipe.cache_gb * 1e9, "source")
+
+    def _score(self, store: ImageStore, *, augmented: bool) -> Scored:
+        count, size = len(store.samples), self._learner.recipe.batch_size
+        in_turn = np.split(np.arange(count), range(size, count, size))
+        outputs = [
+            self._learner.outputs(shifted(pixels, indices.tolist()) if augmented else pixels)
+            for indices, pixels in store.batches(in_turn, pinned=self._learner.device.type == "cuda")
+        ]
+        logits, features = (torch.cat(parts).cpu() for parts in zip(*outputs, strict=True))
+        labels = torch.from_numpy(store.labels(self._info.classes))
+        return Scored(logits, features, labels, [sample.domain for sample in store.samples])
