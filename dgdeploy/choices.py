@@ -12,6 +12,9 @@ Precision = Literal["fp32", "fp16", "int8"]
 InputFormat = Literal["uint8", "float"]
 BackendName = Literal["auto", "onnxruntime", "tensorrt", "tensorrt-rtx", "torch", "openvino"]
 BuilderName = Literal["auto", "tensorrt", "tensorrt-rtx"]
+TableFormat = Literal["terminal", "markdown", "csv", "latex"]
+Protocol = Literal["leave-one-out", "single-source"]
+Metric = Literal["target", "validation"]
 
 
 def require_choice(what: str, value: str, choices: object) -> None:

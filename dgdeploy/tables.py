@@ -2,11 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Literal
-
-TableFormat = Literal["terminal", "markdown", "csv", "latex"]
-Protocol = Literal["leave-one-out", "single-source"]
-Metric = Literal["target", "validation"]
 
 LATEX_SPELLINGS = str.maketrans(
     {letter: "\\" + letter for letter in "&%$#_{}"}

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dgdeploy.choices import Metric, Protocol, TableFormat
 from dgdeploy.commands import options, recipe_options
 from dgdeploy.commands.output import print_json
-from dgdeploy.tables import Metric, Protocol, TableFormat
 
 if TYPE_CHECKING:
     from dgdeploy.workflows.sweep import SweepResult

@@ -15,16 +15,17 @@ from dgdeploy.nn.norms import SCNorm
 from dgdeploy.training.augment import augment
 from dgdeploy.training.methods import METHODS
 from dgdeploy.training.optimiser import Optimiser
+from dgdeploy.training.precision import half_type
 from dgdeploy.training.recipe import Recipe
 
 
 class Learner:
     def __init__(self, network: nn.Module, preprocessing: Preprocessing, recipe: Recipe, device: torch.device) -> None:
         self.network, self.recipe, self.device = network, recipe, device
-        self.half_type = _half_type(device) if recipe.mixed_precision else None
+        self.half_type = half_type(device, network, recipe.image_size) if recipe.mixed_precision else None
         self.classifier = ImageClassifier(network, preprocessing, "float")
         self.classifier.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        seed_step(recipe.seed, recipe.steps)
+        _seed_step(recipe.seed, recipe.steps)
         self.method = METHODS[recipe.method](self.classifier, recipe).to(device)
         # What is validated and saved: the network itself, or the running average of its weights.
         self.deployed = ImageClassifier(copy.deepcopy(network) if recipe.average_from < 1 else network, preprocessing)
@@ -45,7 +46,7 @@ class Learner:
 
     def learn(self, step: int, pixels: Tensor, labels: Tensor) -> Tensor:
         """Take one step, and return the loss without waiting for the device."""
-        seed_step(self.recipe.seed, step)
+        _seed_step(self.recipe.seed, step)
         images = self.classifier.normalise(augment(pixels.to(self.device, non_blocking=True), self.recipe))
         with self._autocast():
             views = self.method.views(images).contiguous(memory_format=torch.channels_last)
@@ -107,17 +108,10 @@ class Learner:
         return parts
 
 
-def seed_step(seed: int, step: int) -> None:
+def _seed_step(seed: int, step: int) -> None:
     """Seeding each step leaves no random state for a checkpoint to carry."""
     torch.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
 
 
 def _for_saving(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-
-
-def _half_type(device: torch.device) -> torch.dtype | None:
-    if device.type != "cuda":  # without its own instructions, a CPU runs BF16 slower than FP32
-        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
-    has_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.bfloat16 if has_bfloat16 else torch.float16

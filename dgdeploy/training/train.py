@@ -54,7 +54,7 @@ def train(
     )
     checkpoint = run.load_state() if resuming else None
     needs_weights = not (checkpoint or (resuming and run.result()))
-    network = _network(recipe, len(split.classes), needs_weights=needs_weights)
+    network = checked_network(recipe, len(split.classes), needs_weights=needs_weights)
     preprocessing = _preprocessing(network, recipe, split)
     learner = Learner(network, preprocessing, recipe.for_images(len(split.training)), processor)
     log.info("%s\nAugmentation: %s", split.table(), augment.describe(recipe))
@@ -84,7 +84,7 @@ def train(
     return result
 
 
-def _network(recipe: Recipe, class_count: int, *, needs_weights: bool) -> nn.Module:
+def checked_network(recipe: Recipe, class_count: int, *, needs_weights: bool) -> nn.Module:
     torch.manual_seed(recipe.seed)
     network = create_model(
         recipe.backbone,

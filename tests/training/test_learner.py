@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from dgdeploy.training import learner
@@ -5,7 +6,7 @@ from tests.training.learners import LABELS, changed, copy_of, make_learner, pixe
 
 
 def test_an_fp16_overflow_on_the_first_step_changes_nothing(monkeypatch):
-    monkeypatch.setattr(learner, "_half_type", lambda device: torch.float16)
+    monkeypatch.setattr(learner, "half_type", lambda *_: torch.float16)
     student = make_learner(mixed_precision=True)
     student.restore(student.state() | {"loss_scale": torch.tensor(2.0**60)})
     student.learn(0, pixels(), LABELS)
@@ -38,3 +39,8 @@ def test_a_fixed_last_scnorm_stays_fixed():
     figures = student.figures()
     assert figures["style_weight/layer3.style_norm"] == 0
     assert figures["style_weight/layer2.style_norm"] not in {0, 0.5}
+
+
+@pytest.mark.parametrize("size", ["16", "64x16"])
+def test_maps_narrower_than_a_stride_are_not_trained_in_half_precision_on_a_cpu(size):
+    assert make_learner(norm="none", image_size=size, mixed_precision=True).half_type is None

@@ -9,6 +9,7 @@ from timm.models import ResNet
 from torch import Tensor, nn
 
 from dgdeploy.errors import DgdeployError
+from dgdeploy.nn.shapes import module_shapes
 from dgdeploy.training.methods.half_spectrum import half_spectrum
 from dgdeploy.training.recipe import Recipe
 
@@ -58,14 +59,8 @@ def _first_stages(network: Any, recipe: Recipe) -> dict[str, int]:
     stages = {stage["module"]: stage["num_chs"] for stage in list(listed)[: recipe.ffm_feature_stages]}
     if isinstance(network, ResNet):  # after the stem's pooling, a quarter as much to transform
         stages = {"maxpool" if name == "act1" else name: count for name, count in stages.items()}
-    shapes: dict[str, Any] = {}
-    with ExitStack() as hooks, torch.no_grad():
-        for name, module in network.named_modules():
-            if name in stages:
-                hook = module.register_forward_hook(lambda _, __, x, name=name: shapes.update({name: x.shape}))
-                hooks.enter_context(hook)
-        network.eval()(next(network.parameters()).new_zeros(1, 3, *recipe.image_size))
-    usable = sum(len(shape) == 4 and shape[1] == stages[name] for name, shape in shapes.items())
+    returned = {name: shapes.returned for name, shapes in module_shapes(network, recipe.image_size).items()}
+    usable = sum(len(returned.get(name, ())) == 4 and returned[name][1] == count for name, count in stages.items())
     if usable < recipe.ffm_feature_stages:
         raise DgdeployError(
             f"FFM is set to change {recipe.ffm_feature_stages} feature maps, and {recipe.backbone} has {usable}",

@@ -3,9 +3,9 @@
 import csv
 import io
 
-from dgdeploy.choices import require_choice
+from dgdeploy.choices import TableFormat, require_choice
 from dgdeploy.runtime.prediction_files import _inert as inert
-from dgdeploy.tables import TableFormat, format_table, latex_table, latex_text, markdown_table, markdown_text, printable
+from dgdeploy.tables import format_table, latex_table, latex_text, markdown_table, markdown_text, printable
 from dgdeploy.workflows.sweep.papers import PrintedFigure
 from dgdeploy.workflows.sweep.table import Figure, PaperRow, Row, Table
 from dgdeploy.workflows.sweep.wording import captions, figure_text, measured_text, overrides_text

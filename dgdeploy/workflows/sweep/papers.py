@@ -10,8 +10,8 @@ from itertools import zip_longest
 
 from pydantic import Field
 
+from dgdeploy.choices import Protocol
 from dgdeploy.manifest import Record
-from dgdeploy.tables import Protocol
 from dgdeploy.workflows.sweep.folder import Plan
 from dgdeploy.workflows.sweep.splits import DomainSplit, plan_splits
 

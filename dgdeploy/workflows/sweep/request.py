@@ -6,16 +6,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dgdeploy.choices import Layout
+from dgdeploy.choices import Layout, Protocol
 from dgdeploy.data.datasets import read_dataset
 from dgdeploy.data.samples import Folders
 from dgdeploy.errors import DgdeployError
-from dgdeploy.tables import Protocol
 from dgdeploy.training import Recipe, load_recipe
 from dgdeploy.training.recipe import built_in_recipes
 from dgdeploy.training.run_folder import SETTINGS_THAT_LEAVE_WEIGHTS_ALONE
 from dgdeploy.training.split import Split, split_data
-from dgdeploy.training.train import _network as checked_network
+from dgdeploy.training.train import checked_network
 from dgdeploy.workflows.sweep.cell import Cell
 from dgdeploy.workflows.sweep.folder import Plan, PlannedSplit, SweepFolder
 from dgdeploy.workflows.sweep.splits import DomainSplit, choose_splits

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from dgdeploy.choices import Layout, require_choice
+from dgdeploy.choices import Layout, Metric, Protocol, require_choice
 from dgdeploy.files import write_text
-from dgdeploy.tables import Metric, Protocol
 from dgdeploy.workflows.sweep.admission import admit, on_other_data, require_room
 from dgdeploy.workflows.sweep.cell import Cell, Score, read_score, whole_score
 from dgdeploy.workflows.sweep.folder import Plan, SweepFolder

@@ -2,11 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from dgdeploy.choices import require_choice
+from dgdeploy.choices import Protocol, require_choice
 from dgdeploy.data.samples import Folders
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.manifest import Record
-from dgdeploy.tables import Protocol
 
 
 class DomainSplit(Record):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from math import sqrt
 from statistics import fmean, stdev
 
+from dgdeploy.choices import Metric, Protocol
 from dgdeploy.data.samples import in_order
-from dgdeploy.tables import Metric, Protocol
 from dgdeploy.workflows.sweep.cell import Score
 from dgdeploy.workflows.sweep.folder import Plan
 from dgdeploy.workflows.sweep.papers import PrintedFigure, Published, published
