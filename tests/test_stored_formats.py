@@ -1,20 +1,27 @@
 """Files that a release wrote keep opening, and keep giving the same answers. Never regenerate these fixtures."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import save_file
 
+from dgdeploy.data.patterns import generated_images
 from dgdeploy.data.run_images import read_run_images
+from dgdeploy.errors import DgdeployError
+from dgdeploy.manifest import FORMAT_VERSION, parse_stored
 from dgdeploy.runtime import Classifier
-from dgdeploy.runtime.engine_record import read_record
+from dgdeploy.runtime.artifact import open_artifact
+from dgdeploy.runtime.engine_record import EngineRecord, read_record
 from dgdeploy.runtime.probe import check_probe
 from dgdeploy.training import load_recipe
 from dgdeploy.training.run_folder import RunFolder
 
-every_format = pytest.mark.parametrize(
-    "folder", sorted(Path(__file__).parent.glob("fixtures/format-*")), ids=lambda path: path.name
-)
+FOLDERS = [Path(__file__).parent / f"fixtures/format-{number}" for number in range(1, FORMAT_VERSION + 1)]
+
+every_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: path.name)
 
 
 @every_format
@@ -30,5 +37,46 @@ def test_a_stored_model_gives_the_same_answers(folder, model, tolerance):
 @every_format
 def test_the_other_records_open(folder):
     assert load_recipe(folder / "run/recipe.toml").steps == RunFolder(folder / "run").result().steps == 60
-    assert len(read_run_images(folder / "run").validation) == 18
+    assert [line.step for line in RunFolder(folder / "run").validations()] == [20, 40, 60]
+    listed = json.loads((folder / "run/images.json").read_text())["validation"]
+    assert [image.path for image in read_run_images(folder / "run").validation] == [image["path"] for image in listed]
     assert read_record(folder / "int8.engine").manifest.precision == "int8"
+
+
+@every_format
+def test_a_record_that_is_written_again_is_wholly_of_todays_format(folder):
+    record = read_record(folder / "int8.engine")
+    assert (record.format_version, record.manifest.format_version) == (FORMAT_VERSION, FORMAT_VERSION)
+    assert parse_stored(EngineRecord, record.model_dump_json(), "again") == record
+    assert record.manifest == open_artifact(folder / "int8.onnx").manifest
+
+
+def test_the_history_of_an_unfinished_run_of_format_1_carries_on(tmp_path):
+    run = RunFolder(shutil.copytree(FOLDERS[0] / "run", tmp_path / "run"))
+    lines = [json.loads(line) for line in (run.path / "metrics.jsonl").read_text().splitlines()]
+    stored = {"format_version": 1, "step": 61, "seconds": 1.5, "losses": [0.25], "validations": lines}
+    save_file({"weight": torch.ones(1)}, run.path / "state.safetensors", {"history": json.dumps(stored)})
+    state, history = run.load_state()
+    assert [line.model_dump(include=set(lines[0])) for line in history.validations] == lines
+    assert history.best.step == run.result().best_step
+    run.save_state(state, history)
+    assert (run.load_state()[1], run.validations()) == (history, history.validations)
+
+    latest = history.validations[0].model_copy(update={"augmented_val_accuracy": 0.5, "augmented_val_loss": 1.0})
+    better = latest.model_copy(update={"val_accuracy": 0.0, "augmented_val_accuracy": 0.6})
+    assert history.model_copy(update={"validations": [latest, better]}).best is better
+
+
+def test_a_line_of_todays_metrics_needs_every_field(tmp_path):
+    line = RunFolder(FOLDERS[0] / "run").validations()[0].model_dump_json(exclude={"figures"})
+    (tmp_path / "metrics.jsonl").write_text(line)
+    with pytest.raises(DgdeployError, match="lacks figures"):
+        RunFolder(tmp_path).validations()
+
+
+def test_stored_statistics_give_the_same_shift():
+    expected = json.loads((FOLDERS[1] / "predictions.json").read_text())["shift"]
+    with Classifier.load(FOLDERS[1] / "run", device="cpu") as classifier:
+        check = classifier.shift_check()
+        list(classifier.predict(generated_images(32, 32, 32), shift=check))
+    assert vars(check.result()) == pytest.approx(expected, abs=1e-3)

@@ -20,6 +20,13 @@ def export(
         Path | None,
         typer.Option(metavar="DIR", help="Source images, for parity and INT8 calibration.  [default: the run's own]"),
     ] = None,
+    val: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Labelled source images, to fit a temperature and a shift check on.  [default: keep the run's]",
+        ),
+    ] = None,
     input_format: Annotated[
         InputFormat | None,
         typer.Option("--input", help="uint8: NHWC pixels. float: normalised NCHW.  [default: uint8]"),
@@ -35,15 +42,17 @@ def export(
     """
     require_new_file(out, force=force, suffixes=(".onnx",))
     is_program = model.suffix.lower() == ".pt2"
-    if is_program and (data or input_format):
-        raise DgdeployError("--data and --input are for runs, and a .pt2 program takes tensors", "Leave them out.")
+    if is_program and (data or val or input_format):
+        raise DgdeployError(
+            "--val, --data and --input are for runs, and a .pt2 program takes tensors", "Leave them out."
+        )
     from dgdeploy.export import export_program, export_run
 
     if is_program:
         report = export_program(model, out, lowering=lowering, precision=precision)
     else:
         report = export_run(
-            model, out, data=data, lowering=lowering, precision=precision, input_format=input_format or "uint8"
+            model, out, data=data, val=val, lowering=lowering, precision=precision, input_format=input_format or "uint8"
         )
     if as_json:
         print_json({"path": out, "bytes": out.stat().st_size, "parity": report.as_json()})

@@ -48,6 +48,9 @@ def _manifest_rows(manifest: dict[str, Any]) -> Rows:
             yield key.replace("_", " "), listing(classifier[key], most=20) or "none"
         yield "architecture", _pairs(classifier["architecture"]) if classifier["architecture"] else "the user's own"
         yield "preprocessing", _pairs(classifier["preprocessing"])
+        temperature, statistics = classifier["temperature"], classifier["feature_statistics"]
+        yield "temperature", f"{temperature:.4g}" if temperature else "none, so confidence is not calibrated"
+        yield "shift check", f"against {statistics['count']:,} source images" if statistics else "none"
     if export := manifest["export"]:
         yield from ((key, export[key]) for key in ("precision", "lowering"))
         if export["float_layers"]:

@@ -20,6 +20,7 @@ from dgdeploy.export.capture import inference_copy
 from dgdeploy.export.precision.int8 import choose_images
 from dgdeploy.export.publish import publish, require_publishable
 from dgdeploy.export.translate import translate
+from dgdeploy.export.validation import validated, validation_images
 from dgdeploy.manifest import ClassifierInfo, Preprocessing
 from dgdeploy.nn.image_classifier import ImageClassifier, load_network
 from dgdeploy.runtime.artifact import open_artifact
@@ -39,13 +40,15 @@ def export_classifier(
     preprocessing: Preprocessing,
     source_domains: Sequence[str] = (),
     data: PathLike | None = None,
+    val: PathLike | None = None,
     lowering: Lowering = "auto",
     precision: Precision = "fp32",
     input_format: InputFormat = "uint8",
 ) -> ParityReport:
     """Export a network that maps normalised NCHW images to logits, in the order of `classes`. It is left unchanged.
 
-    `data` is a folder of source images, for the parity check and for INT8's calibration.
+    `data` is a folder of source images, for the parity check and for INT8's calibration. `val` is a folder of
+    labelled source images that the model was not trained on, for a temperature and the shift check's statistics.
     """
     require_publishable(path, precision)
     names = _class_names(classes)
@@ -55,7 +58,7 @@ def export_classifier(
             "Pass dgdeploy.export.Preprocessing(height=..., width=..., mean=..., std=...).",
         )
     info = ClassifierInfo(classes=names, preprocessing=preprocessing, source_domains=list(source_domains))
-    return _export(inference_copy(model), info, path, None, data, lowering, precision, input_format)
+    return _export(inference_copy(model), info, path, None, data, val, lowering, precision, input_format)
 
 
 def export_run(
@@ -63,6 +66,7 @@ def export_run(
     path: PathLike,
     *,
     data: PathLike | None = None,
+    val: PathLike | None = None,
     lowering: Lowering = "auto",
     precision: Precision = "fp32",
     input_format: InputFormat = "uint8",
@@ -72,7 +76,7 @@ def export_run(
     if artifact.format != "run" or not (info := artifact.classifier):
         raise DgdeployError(f"{run} is not a run", "Export a folder that `dgdeploy train` wrote, or a .pt2 program.")
     network = load_network(artifact.path, info, artifact.weights)
-    return _export(network, info, path, artifact.path, data, lowering, precision, input_format)
+    return _export(network, info, path, artifact.path, data, val, lowering, precision, input_format)
 
 
 def _export(
@@ -81,12 +85,14 @@ def _export(
     path: PathLike,
     run: Path | None,
     data: PathLike | None,
+    val: PathLike | None,
     lowering: Lowering,
     precision: Precision,
     input_format: InputFormat,
 ) -> ParityReport:
     require_choice("input format", input_format, InputFormat)
     folder = None if data is None else Path(data)
+    held_out = None if val is None else validation_images(Path(val), run, info)
     int8_images = choose_images(folder, run, info) if precision == "int8" else None
     images = (
         int8_images.parity if int8_images else check_images.for_parity(folder, run, info.classes, info.preprocessing)
@@ -112,7 +118,7 @@ def _export(
             reference, Classifier(session), images, PARITY_IMAGES[precision], reference_name=reference_name
         ),
         examples=examples,
-        classifier=info,
+        classifier=validated(reference, held_out) if held_out else info,
         int8_images=int8_images,
     )
 

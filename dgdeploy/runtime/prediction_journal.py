@@ -52,7 +52,8 @@ def open_journal(out: Path) -> Iterator["Journal"]:
             yield Journal(database, out)
     except sqlite3.DatabaseError as error:
         raise _explained(error, out) from error
-    path.unlink(missing_ok=True)
+    for file in (path.with_name(f"{path.name}-journal"), path):  # SQLite can leave a killed process's own journal
+        file.unlink(missing_ok=True)
 
 
 class Journal:

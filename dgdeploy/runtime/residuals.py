@@ -7,8 +7,10 @@ import numpy as np
 
 from dgdeploy.manifest import FeatureSpace
 
-# A residual far shorter than this, as a share of a source image's squared length, is rounding: its direction fades.
+# A residual with less than this share of a source image's squared length is mostly rounding, so its direction fades.
 NEGLIGIBLE_ENERGY = 0.02
+COPY_ENERGY = 0.01  # the squared distance between near copies, on the same scale
+RECENT_IMAGES = SAMPLED_FEATURES = 64
 
 
 def packed(directions: np.ndarray) -> str:
@@ -55,6 +57,18 @@ class Cloud:
         """The mean inner product of two different vectors."""
         return (float(self._sum @ self._sum) - self._energy) / max(self.count * (self.count - 1), 1)
 
-    @property
-    def variance(self) -> float:
-        return self._energy / max(self.count, 1) - self.likeness
+
+class RecentImages:
+    """Tells a new image from a near copy of one of the last few, as a still camera gives, by a sample of features."""
+
+    def __init__(self, width: int) -> None:
+        self._stride = -(-width // SAMPLED_FEATURES)
+        self.samples = np.empty((0, len(range(0, width, self._stride))))
+
+    def are_new(self, standardised: np.ndarray) -> np.ndarray:
+        new = np.zeros(len(standardised), bool)
+        for index, sample in enumerate(standardised[:, :: self._stride] * self._stride**0.5):
+            new[index] = (np.square(self.samples - sample).sum(1) > COPY_ENERGY).all()
+            if new[index]:
+                self.samples = np.vstack([sample, self.samples[: RECENT_IMAGES - 1]])
+        return new

@@ -12,17 +12,17 @@ import numpy as np
 
 from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import FeatureStatistics
-from dgdeploy.runtime.residuals import Cloud, Residuals
+from dgdeploy.runtime.residuals import Cloud, RecentImages, Residuals
 
 Verdict = Literal["shifted", "familiar", "too few", "too alike"]
 
 FEWEST_IMAGES = 16
+SMALL_BATCH = 64
 LEAST_LIKENESS = 0.02  # what no number of images makes a shift; INT8's errors stay far below it
 MARGIN = 1.5  # over the likeness of source images
 BURST = 6  # a folder holds runs of near copies, which add up to this likeness over the count
 CHANCE = 7  # minus the logarithm of the odds that sampling alone passes its allowance
 WIDEST_USEFUL_LIKENESS = 0.5  # staying under a limit above this says little
-LEAST_VARIANCE = 0.02  # as a share of the sources'; under it, a batch is one picture many times
 CHUNK = 256
 
 
@@ -42,7 +42,8 @@ class Shift:
         return {
             "shifted": f"Shift check: these {self.count} images are unlike the model's source images ({figures}). "
             "Its labels and confidences may not hold here: label a sample, and run `dgdeploy eval`.",
-            "familiar": f"Shift check: no shift from the model's source images found in these {self.count} ({figures})",
+            "familiar": f"Shift check: no shift from the model's source images found in these {self.count} ({figures})"
+            + ". So few images show only a large shift." * (self.count < SMALL_BATCH),
             "too few": f"Shift check: too few images to judge ({self.count}). "
             f"It takes {FEWEST_IMAGES} or more, and several classes where the model had few source images of one.",
             "too alike": f"Shift check: these {self.count} images are too much like one another to judge",
@@ -54,7 +55,8 @@ class ShiftCheck:
 
     def __init__(self, statistics: FeatureStatistics) -> None:
         self._statistics, self._residuals = statistics, Residuals(statistics.space)
-        self._features, self._directions = Cloud(self._residuals.width), Cloud(self._residuals.width)
+        self._recent, self._directions = RecentImages(self._residuals.width), Cloud(self._residuals.width)
+        self._count = 0  # with near copies, which the sums leave out
         self._class_counts = np.zeros(len(statistics.class_likeness), np.int64)
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
 
@@ -73,9 +75,10 @@ class ShiftCheck:
             )
         finite = np.isfinite(features).all(1)
         standardised = self._residuals.standardised(features[finite])
-        self._features.add(standardised)
-        self._directions.add(self._residuals.directions_of(standardised))
-        self._class_counts += np.bincount(logits[finite].argmax(1), minlength=len(self._class_counts))
+        new = self._recent.are_new(standardised)
+        self._count += len(new)
+        self._directions.add(self._residuals.directions_of(standardised[new]))
+        self._class_counts += np.bincount(logits[finite][new].argmax(1), minlength=len(self._class_counts))
 
     def result(self) -> Shift:
         self._take_waiting()
@@ -83,20 +86,23 @@ class ShiftCheck:
         allowed = min(self._allowed_likeness(count), 1) if count >= FEWEST_IMAGES else 1
         verdict: Verdict
         if likeness > allowed:
-            verdict = "shifted" if self._features.variance > LEAST_VARIANCE else "too alike"
+            verdict = "shifted"
+        elif allowed <= WIDEST_USEFUL_LIKENESS:
+            verdict = "familiar"
         else:
-            verdict = "familiar" if allowed <= WIDEST_USEFUL_LIKENESS else "too few"
-        return Shift(verdict, count, math.sqrt(likeness), math.sqrt(allowed))
+            verdict = "too alike" if self._count > max(2 * count, FEWEST_IMAGES) else "too few"
+        return Shift(verdict, self._count, math.sqrt(likeness), math.sqrt(allowed))
 
     def state(self) -> list[Any]:
         """All that has been counted, as JSON holds it."""
         self._take_waiting()
-        return [self._features.state(), self._directions.state(), self._class_counts.tolist()]
+        return [self._count, self._directions.state(), self._class_counts.tolist(), self._recent.samples.tolist()]
 
     def restore(self, state: list[Any]) -> None:
-        self._features.restore(state[0])
+        self._count = state[0]
         self._directions.restore(state[1])
         self._class_counts = np.array(state[2], np.int64)
+        self._recent.samples = np.array(state[3]).reshape(-1, self._recent.samples.shape[1])
 
     def _take_waiting(self) -> None:
         waiting, self._waiting = self._waiting, []

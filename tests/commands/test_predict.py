@@ -5,10 +5,14 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from dgdeploy.runtime.prediction_files import read_file
 from tests.images import snapshot
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def rows(text):
@@ -62,6 +66,10 @@ def test_odd_names_stay_text_and_stay_paths(cli, tiny_onnx, tiny_data, tmp_path,
         ("a.png --out old.csv", "already exists"),
         ("a.png --out new.xlsx", "wrong extension"),
         ("a.png --out new.csv --top-k 4", "Ask for 1 to 3"),
+        ("a.png --out new.csv --min-confidence 80", "from 0 to 1"),
+        ("a.png --out new.csv --min-confidence nan", "from 0 to 1"),
+        ("a.png --out old.csv --resume", "not from this model"),
+        ("a.png --resume", "Name it with --out"),
     ],
 )
 def test_a_bad_request_changes_nothing(cli, tiny_onnx, tmp_path, monkeypatch, arguments, cause):
@@ -90,3 +98,29 @@ def test_an_onnx_file_needs_no_torch(tiny_onnx, tiny_data):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "onnxruntime" in imported
     assert "torch" not in imported
+
+
+def test_a_doubtful_image_keeps_its_confidences_and_loses_its_labels(cli, tiny_onnx, tiny_data, tmp_path):
+    request = ["predict", tiny_onnx, tiny_data, "--top-k", 2]
+    plain = [json.loads(line) for line in cli(*request, "--json").stdout.splitlines()]
+    shares = sorted({row["confidence"] for row in plain})
+    least = sum(shares[len(shares) // 2 :][:2]) / 2
+    expected = [row | {"label": None, "label_2": None} if row["confidence"] < least else row for row in plain]
+    status, _, stderr = cli(*request, "--min-confidence", least, "--out", tmp_path / "out.jsonl")
+    assert (status, list(read_file(tmp_path / "out.jsonl"))) == (0, expected)
+    assert f"Left {sum(row['label'] is None for row in expected)} image(s) unlabelled" in stderr
+    labels = [row["label"] for row in rows(cli(*request, "--min-confidence", least).stdout)]
+    assert labels == [row["label"] or "" for row in expected]
+
+
+@pytest.mark.parametrize("model", ["run", "int8.onnx"])
+def test_it_ends_with_the_shift_check(cli, tiny_data, model):
+    model = FIXTURES / "format-2" / model
+    for inputs, verdict in (("day", "no shift"), ("d*/bars", "no shift"), ("day/bars/day1.png", "too few")):
+        status, stdout, stderr = cli("predict", model, tiny_data / inputs)
+        assert (status, verdict in stderr.splitlines()[-1], "Shift" in stdout) == (0, True, False), stderr
+
+
+def test_a_model_without_statistics_says_nothing_of_shift(cli, tiny_data):
+    status, _, stderr = cli("predict", FIXTURES / "format-1/int8.onnx", tiny_data / "ink", "--min-confidence", 0.5)
+    assert (status, "Shift" in stderr, "not calibrated" in stderr) == (0, False, True)

@@ -1,0 +1,49 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from torch import nn
+
+from dgdeploy.data.run_images import read_run_images
+from dgdeploy.errors import DgdeployError
+from dgdeploy.export import Preprocessing, export_classifier
+from dgdeploy.export.validation import validation_images
+from dgdeploy.runtime.artifact import open_artifact
+from tests.images import CLASSES
+
+OLD_RUN = Path(__file__).parents[1] / "fixtures/format-1/run"
+
+
+def test_an_old_run_gets_both_from_its_own_validation_images(cli, tiny_data, tmp_path, monkeypatch):
+    opened, real_open = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda file, **options: opened.append(file.name) or real_open(file, **options))
+    assert cli("export", OLD_RUN, "--val", tiny_data, "--out", tmp_path / "m.onnx").status == 0
+    info = open_artifact(tmp_path / "m.onnx").classifier
+    assert (info.temperature > 0, info.feature_statistics.count, info.source_domains) == (True, 18, ["day", "dusk"])
+    listed = read_run_images(OLD_RUN).validation
+    assert {Path(name).parts[-3:] for name in opened} == {Path(image.path).parts[-3:] for image in listed}
+
+
+def test_a_users_own_model_gets_both_from_a_folder_of_classes(tiny_data, tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 3))
+    preprocessing = Preprocessing(height=16, width=16, mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
+    options = {"classes": CLASSES, "preprocessing": preprocessing, "source_domains": ["lab"]}
+    export_classifier(model, tmp_path / "m.onnx", val=tiny_data / "day", **options)
+    info = open_artifact(tmp_path / "m.onnx").classifier
+    assert (info.temperature > 0, info.feature_statistics.count, info.source_domains) == (True, 48, ["lab"])
+
+
+@pytest.mark.parametrize(
+    ("folder", "cause"), [("ink", "target domain"), ("day/bars", "is labelled"), ("day", "was trained on")]
+)
+def test_images_that_would_mislead_are_refused(tiny_run, tiny_data, folder, cause):
+    with pytest.raises(DgdeployError, match=cause):
+        validation_images(tiny_data / folder, tiny_run, open_artifact(tiny_run).classifier)
+
+
+def test_a_domain_that_is_not_a_source_is_left_out(tiny_data, tmp_path):
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    (data / "ink").rename(data / "new")
+    images = validation_images(data, None, open_artifact(OLD_RUN).classifier)
+    assert {image.domain for image in images} == {"day", "dusk"}
