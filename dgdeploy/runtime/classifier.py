@@ -123,8 +123,8 @@ class Classifier:
         return int(np.clip(CPU_BATCH_PIXELS * usable_cores() // 2 // image_pixels, 1, GPU_BATCH))
 
     def _collect(self, batch: list[tuple[ImageSource, Loaded]], pending: Pending | None) -> Iterator[Scores]:
-        outputs = pending() if pending else {"logits": np.empty(0), "features": np.empty(0)}
-        rows = zip(outputs["logits"], outputs["features"], strict=True)
+        outputs: Tensors = pending() if pending else {}
+        rows = zip(outputs.get("logits", ()), outputs.get("features", ()), strict=True)
         for source, pixels in batch:
             path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
             if isinstance(pixels, np.ndarray):

@@ -14,9 +14,10 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 MODEL = FIXTURES / "format-2/int8.onnx"
 # The real command, saving often. It signals itself a moment after a function's nth call, or caps the size of files.
 FAULTY = """
-import os, resource, sys
+import os, resource, signal, sys
 from dgdeploy.cli import main
 from dgdeploy.runtime import prediction_journal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 prediction_journal.SECONDS_BETWEEN_SAVES = 0
 fault, function, calls, moment = (int(word) if word.isdigit() else word for word in sys.argv[1:5])
 del sys.argv[1:5]
