@@ -15,7 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 EDGE = Path(__file__).resolve().parent
-MOST_MEGABYTES = 300
+MOST_MEGABYTES = {"cpu": 300, "cpu,reports": 350}
+PIPS_OWN = {"pip", "setuptools", "pkg_resources"}
 OLDEST_ONNX_RUNTIME = "onnxruntime==1.23.*"
 # With pyenv, `python3.10` works only once that version is selected.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"PYENV_VERSION": "3.10"}
@@ -30,6 +31,7 @@ def main(arguments: list[str]) -> None:
         model, data = given or small_model(work)
         compare_labels(edge, model, data, work)
         try_commands(edge, model, data, work)
+        try_reports(edge, model, data, work)
     print("dgdeploy-edge passed.")
 
 
@@ -39,15 +41,18 @@ def install(work: Path) -> Path:
     version = run(python, "--version").strip()
     require(version.startswith("Python 3.10."), f"{python} is {version}. Set EDGE_PYTHON to a Python 3.10.")
     run(python, "-m", "venv", environment)
-    empty = megabytes(environment)
-    pip = environment / "bin" / "pip"
-    run(pip, "wheel", "--no-deps", "--wheel-dir", work, EDGE)
-    (wheel,) = work.glob("dgdeploy_edge-*.whl")
-    run(pip, "install", f"{wheel}[cpu]", OLDEST_ONNX_RUNTIME)
-    size = megabytes(environment) - empty
-    print(f"{wheel.name} with {OLDEST_ONNX_RUNTIME} on {version}: {size:.0f} MB, besides pip's own {empty:.0f} MB")
-    require(size < MOST_MEGABYTES, f"That is over the limit of {MOST_MEGABYTES} MB.")
+    run(environment / "bin" / "pip", "wheel", "--no-deps", "--wheel-dir", work, EDGE)
+    add_extras(work, "cpu")
     return environment / "bin" / "dgdeploy"
+
+
+def add_extras(work: Path, extras: str) -> None:
+    (wheel,) = work.glob("dgdeploy_edge-*.whl")
+    run(work / "venv" / "bin" / "pip", "install", f"{wheel}[{extras}]", OLDEST_ONNX_RUNTIME)
+    (packages,) = work.glob("venv/lib/*/site-packages")
+    size = sum(megabytes(entry) for entry in packages.iterdir() if entry.name not in PIPS_OWN)
+    print(f"{wheel.name}[{extras}] with {OLDEST_ONNX_RUNTIME}: {size:.0f} MB, besides pip and setuptools")
+    require(size < MOST_MEGABYTES[extras], f"That is over the limit of {MOST_MEGABYTES[extras]} MB.")
 
 
 def compare_labels(edge: Path, model: Path, data: Path, work: Path) -> None:
@@ -79,6 +84,16 @@ def try_commands(edge: Path, model: Path, data: Path, work: Path) -> None:
     print(f"As expected: {', '.join(results)}")
 
 
+def try_reports(edge: Path, model: Path, data: Path, work: Path) -> None:
+    refusal = run(edge, "eval", model, data, "--report", work / "refused.html", status=2)
+    require("[reports]" in refusal and "Running" not in refusal, f"The extra was not asked for first: {refusal}")
+    add_extras(work, "cpu,reports")
+    page = work / "eval.html"
+    run(edge, "eval", model, data, "--corruption-images", 2, "--device", "cpu", "--report", page)
+    require("Accuracy against severity" in page.read_text(encoding="utf-8"), "The report lacks its plots.")
+    print("As expected: eval --report")
+
+
 def small_model(work: Path) -> tuple[Path, Path]:
     """A network with DAC's layers, trained to tell which colour channel is brightest."""
     import numpy as np
@@ -102,11 +117,14 @@ def small_model(work: Path) -> tuple[Path, Path]:
     layers = nn.Conv2d(3, 8, 3, 2), CCNorm(8), nn.ReLU(), SCNorm(8), nn.AdaptiveAvgPool2d(1), nn.Flatten()
     network = nn.Sequential(*layers, nn.Linear(8, len(classes)))
     optimiser = torch.optim.Adam(network.parameters(), lr=0.05)
+    batch = torch.tensor(images).permute(0, 3, 1, 2) / 255
     for _ in range(40):
         optimiser.zero_grad()
-        logits = network(torch.tensor(images).permute(0, 3, 1, 2) / 255)
-        nn.functional.cross_entropy(logits, torch.tensor(labels)).backward()
+        nn.functional.cross_entropy(network(batch), torch.tensor(labels)).backward()
         optimiser.step()
+    with torch.no_grad():
+        for _ in range(60):  # so that the running statistics catch up with the last weights
+            network(batch)
     preprocessing = Preprocessing(height=32, width=32, mean=(0, 0, 0), std=(1, 1, 1))
     export_classifier(network.eval(), work / "model.onnx", classes=classes, preprocessing=preprocessing)
     return work / "model.onnx", work / "data"
@@ -123,8 +141,8 @@ def run(*command: object, status: int = 0) -> str:
     return done.stderr if status else done.stdout
 
 
-def megabytes(folder: Path) -> float:
-    return sum(path.lstat().st_size for path in folder.rglob("*")) / 1e6
+def megabytes(place: Path) -> float:
+    return sum(path.lstat().st_size for path in [place, *place.rglob("*")]) / 1e6
 
 
 def require(condition: object, failure: str) -> None:

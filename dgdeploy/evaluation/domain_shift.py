@@ -1,6 +1,5 @@
 """The shift check that ends `predict`, for each domain by itself."""
 
-
 from dgdeploy.manifest import FeatureStatistics
 from dgdeploy.runtime.classifier import Scores
 from dgdeploy.runtime.shift import Shift, ShiftCheck

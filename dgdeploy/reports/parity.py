@@ -10,7 +10,6 @@ from dgdeploy.reports.page import Headline, Page, Section, short_name
 
 LISTED = 2000  # layers, ties and domains
 NAMED_LAYERS = 24
-EXACT = 1e-9  # where no error at all is drawn, which a log scale cannot show
 
 
 def parity_page(report: ParityReport) -> Page:
@@ -63,9 +62,10 @@ def _findings(report: ParityReport) -> list[str]:
 
 def _layer_section(report: ParityReport) -> Section:
     if not report.layers:
-        reason = "An engine cannot be seen into, and other models may share no named layer."
+        reason = "An engine cannot be seen into, nor can a run under --half, and other models may share no named layer."
         return Section("Error by layer", f"There is none to show. {reason}", [])
-    logs = np.log10(_heights(report) / EXACT)
+    heights = _heights(report)
+    logs = np.log10(heights / heights.min())
     rows: list[list[Cell]] = [
         [
             Tagged(name, "first to diverge", "bad") if name == report.first_divergence else name,
@@ -97,7 +97,7 @@ def _layer_plot(report: ParityReport) -> Plot:
         ticks = np.unique(np.linspace(0, len(names) - 1, NAMED_LAYERS).round().astype(int))
         axes.set_xticks(ticks, [plots.label(names[tick], 24) for tick in ticks], rotation=50, ha="right")
         legend = [Key(f"a layer diverges above {limit:g}", plots.ALERT, "╌")]
-        legend += [Key(f"errors under {EXACT:g} are drawn there", plots.ACCENT)] * bool((errors < EXACT).any())
+        legend += [Key("layers with no error are drawn at the bottom", plots.ACCENT)] * bool((errors == 0).any())
         legend += [Key("outputs that are not finite are drawn at the top", plots.ALERT)] * bool(np.isinf(errors).any())
         description = f"Error of {len(names)} layers, in the order in which they run. The table below gives each."
         return plots.plot(figure, description, legend=legend)
@@ -106,7 +106,8 @@ def _layer_plot(report: ParityReport) -> Plot:
 def _heights(report: ParityReport) -> np.ndarray:
     """The errors, with zero and infinity brought onto the scale."""
     errors = np.array(list(report.layers.values()))
-    return errors.clip(EXACT, 5 * errors[np.isfinite(errors)].max(initial=report.layer_limit))
+    drawable = np.append(errors[np.isfinite(errors) & (errors > 0)], report.layer_limit)
+    return errors.clip(drawable.min() / 5, drawable.max() * 5)
 
 
 def _text(error: float) -> str:

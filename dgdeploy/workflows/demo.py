@@ -19,6 +19,7 @@ from dgdeploy.runtime.device import resolve_device
 from dgdeploy.training import load_recipe, train
 from dgdeploy.workflows.demo_data import UNSEEN_DOMAIN, write_digits
 from dgdeploy.workflows.evaluation import evaluate_with_report
+from dgdeploy.workflows.run_report import write_run_report
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ def run_demo(out: Path, *, device: str = "auto", force: bool = False) -> DemoRes
     write_digits(data)
     log.info("2/5 Training, with the domain %r held out", UNSEEN_DOMAIN)
     train(data, run, load_recipe("demo"), targets=[UNSEEN_DOMAIN], device=device, force=True)
+    write_run_report(run)
     log.info("3/5 Exporting %s, and checking it against the paper's FFT form", model)
     export_run(run, model)
     parity = check_parity(run, model, data / UNSEEN_DOMAIN, device=device)

@@ -8,7 +8,9 @@ from dgdeploy.runtime.taps import open_taps
 
 
 def layer_outputs(session: Session, feeds: Tensors) -> Tensors:
-    """Empty for an engine, which cannot be seen into."""
+    """Empty for an engine, which cannot be seen into, and for a run in FP16, whose layers would be read in FP32."""
+    if session.backend.half:
+        return {}
     if session.path and session.path.suffix.lower() == ".pt2":
         return _of_program(session, feeds)
     taps = open_taps(session)

@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 
@@ -65,6 +66,13 @@ def test_confidences_are_those_of_predict(tiny_onnx, data):
         (one.path, pytest.approx(one.confidence, abs=1e-5)) for one in wrong
     ]
     assert result.confidence == pytest.approx(sum(one.confidence for one in predictions) / 20, abs=1e-5)
+
+
+def test_a_threshold_from_the_curve_labels_that_many_images(cli, tiny_onnx, data):
+    curve = json.loads(cli("eval", tiny_onnx, data, "--json").stdout)["coverage"]
+    point = curve[len(curve) // 2]
+    stdout = cli("predict", tiny_onnx, data / "new", "--min-confidence", point["min_confidence"]).stdout
+    assert 0 < sum(bool(row["label"]) for row in csv.DictReader(stdout.splitlines())) == point["count"] < 20
 
 
 def test_the_terminal_says_that_corruptions_ran_on_a_sample(cli, tiny_onnx, data):

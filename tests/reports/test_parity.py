@@ -59,6 +59,11 @@ def test_a_program_is_compared_with_its_export_layer_by_layer(cli, tmp_path):
     assert open_page(tmp_path / "p.html").sections == ["Error by layer", "Outputs"]
 
 
+def test_half_precision_does_not_pass_fp32_layers_off_as_its_own(cli, tiny_run, tmp_path):
+    arguments = "--half", "--count", 2, "--report", tmp_path / "p.html", "--json"
+    assert json.loads(cli("parity", tiny_run, tiny_run, *arguments).stdout)["layers"] == {}
+
+
 def test_an_engine_has_no_layers_to_show():
     figures = {"count": 3, "batch_sizes": [1], "max_error": 0.0, "tolerance": 0.01, "worst": {"output": 0.0}}
     report = ParityReport(

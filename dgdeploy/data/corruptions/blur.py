@@ -12,14 +12,16 @@ def defocus(pixels: np.ndarray, level: int, random: np.random.Generator) -> np.n
 
 def glass(pixels: np.ndarray, level: int, random: np.random.Generator) -> np.ndarray:
     sigma, reach, rounds = ((0.7, 1, 2), (0.9, 2, 1), (1, 2, 3), (1.1, 3, 2), (1.5, 4, 2))[level]
-    scale, places = scale_of(pixels), np.indices(pixels.shape[:2])
+    # A small image is enlarged first, since moving its whole pixels would scatter it far more coarsely.
+    image, factor = Image.fromarray(pixels), max(round(1 / scale_of(pixels)), 1)
+    image = image.resize((image.width * factor, image.height * factor), Image.Resampling.NEAREST)
+    scale, places = factor * scale_of(pixels), np.indices((image.height, image.width))
     soften = ImageFilter.GaussianBlur(sigma * scale)
-    result = np.asarray(Image.fromarray(pixels).filter(soften))
+    result = np.asarray(image.filter(soften))
     for _ in range(rounds):
-        steps = random.integers(-reach, reach, places.shape) * scale
-        # Rounded at random, so that steps of less than a pixel still move some pixels.
-        result = gathered(result, *places + np.floor(steps + random.random(places.shape)).astype(int))
-    return np.asarray(Image.fromarray(result).filter(soften))
+        steps = np.rint(random.integers(-reach, reach, places.shape) * scale).astype(int)
+        result = gathered(result, *places + steps)
+    return np.asarray(Image.fromarray(result).filter(soften).reduce(factor))
 
 
 def motion(pixels: np.ndarray, level: int, random: np.random.Generator) -> np.ndarray:

@@ -17,7 +17,7 @@ def contrast(pixels: np.ndarray, level: int, random: np.random.Generator) -> np.
 
 
 def elastic(pixels: np.ndarray, level: int, random: np.random.Generator) -> np.ndarray:
-    """With the strengths of Michaelis et al. (2019), which rise with severity as ImageNet-C's own do not."""
+    """Small ripples, as the imagecorruptions package has them. ImageNet-C's own also warps the whole image."""
     scale = scale_of(pixels)
     typical_move = (1.02, 1.32, 1.73, 2.04, 2.44)[level] * scale
     reach = int(3 * RIPPLE * scale) + 1
