@@ -5,7 +5,12 @@ from typing import Any
 
 Fields = dict[str, Any]
 
-VALIDATION_FIELDS_OF_2: Fields = {"augmented_val_accuracy": None, "augmented_val_loss": None, "figures": {}}
+VALIDATION_FIELDS_OF_2: Fields = {
+    "train_losses": [],
+    "augmented_val_accuracy": None,
+    "augmented_val_loss": None,
+    "figures": {},
+}
 
 
 def _from_1(record: str, fields: Fields) -> Fields:

@@ -1,15 +1,17 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dgdeploy.commands.options import Json, Model
+from dgdeploy.commands.options import Force, Json, Model, Report
 from dgdeploy.commands.output import print_json, print_table
 from dgdeploy.errors import listing
 
 Rows = Iterator[tuple[str, str]]
 
 
-def inspect(model: Model, as_json: Json = False) -> None:
+def inspect(model: Model, report: Report = None, as_json: Json = False, force: Force = False) -> None:
     """Show a model's manifest, its inputs and outputs, and what its graph or engine holds.
+
+    For a run, --report writes its training report, with pictures of its own training images.
 
     \b
     Example:
@@ -18,6 +20,12 @@ def inspect(model: Model, as_json: Json = False) -> None:
     from dgdeploy.runtime.summary import summarise
 
     summary = summarise(model)
+    if report:
+        from dgdeploy.reports.destination import require_report
+        from dgdeploy.workflows.run_report import write_run_report
+
+        require_report(report, force=force)
+        write_run_report(model, report)
     if as_json:
         print_json(summary)
     else:

@@ -12,7 +12,7 @@ def train(
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
     target: Annotated[list[str] | None, typer.Option(metavar="DOMAIN", help="Hold a domain out. Repeatable.")] = None,
     source: Annotated[list[str] | None, typer.Option(metavar="DOMAIN", help="Train on these only. Repeatable.")] = None,
-    recipe: Annotated[str, typer.Option(metavar="NAME|FILE.toml", help="dac, quick, or your own.")] = "dac",
+    recipe: Annotated[str, typer.Option(metavar="NAME|FILE.toml", help="dac, quick, best, or another.")] = "dac",
     backbone: recipe_options.Backbone = None,
     norm: recipe_options.Norm = None,
     method: recipe_options.Method = None,
@@ -27,17 +27,19 @@ def train(
     val: Annotated[Path | None, typer.Option(metavar="DIR", help="Validate on this folder.")] = None,
     val_domain: Annotated[str | None, typer.Option(metavar="DOMAIN", help="Validate on this domain.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Carry on from the last checkpoint.")] = False,
+    tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Also log to RUN/tensorboard.")] = False,
     device: options.Device = "auto",
     as_json: options.Json = False,
     force: options.Force = False,
 ) -> None:
-    """Train a classifier on the source domains.
+    """Train a classifier on the source domains, and write a report into the run.
 
     \b
     Example:
       dgdeploy train pacs --target sketch --recipe quick --out runs/pacs
     """
     from dgdeploy import training
+    from dgdeploy.workflows.run_report import write_run_report
 
     overrides = recipe_options.overrides(
         settings,
@@ -61,7 +63,9 @@ def train(
         device=device,
         resume=resume,
         force=force,
+        tensorboard=tensorboard,
     )
+    write_run_report(out)
     if as_json:
         print_json({"run": out} | result.model_dump(exclude={"format_version"}))
     else:

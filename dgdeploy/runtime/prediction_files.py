@@ -91,10 +91,10 @@ def _row(prediction: Prediction, top_k: int) -> Row:
 
 
 def _inert_row(prediction: Prediction, top_k: int) -> Row:
-    return {column: _inert(column, value) for column, value in _row(prediction, top_k).items()}
+    return {column: inert(column, value) for column, value in _row(prediction, top_k).items()}
 
 
-def _inert(column: str, value: str | float | None) -> str | float | None:
+def inert(column: str, value: str | float | None) -> str | float | None:
     """Keep a spreadsheet from running a name as a formula. A path stays a valid path."""
     if not isinstance(value, str) or not value.startswith(FORMULA_STARTS) or re.fullmatch(r"[+-][\d.]*", value):
         return value

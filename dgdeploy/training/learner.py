@@ -91,6 +91,9 @@ class Learner:
     def weights(self) -> dict[str, Tensor]:
         return _for_saving(self.deployed.network.state_dict())
 
+    def method_weights(self) -> dict[str, Tensor]:
+        return _for_saving(self.method.state_dict())
+
     def state(self) -> dict[str, Tensor]:
         parts = self._parts().items()
         return _for_saving({prefix + key: value for prefix, part in parts for key, value in part.state_dict().items()})

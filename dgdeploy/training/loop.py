@@ -5,11 +5,13 @@ import math
 import time
 from statistics import fmean
 
+import numpy as np
 import torch
 
 from dgdeploy.errors import CheckFailedError
 from dgdeploy.manifest import Manifest
 from dgdeploy.progress import progress
+from dgdeploy.training.board import Board
 from dgdeploy.training.image_store import ImageStore, training_order
 from dgdeploy.training.learner import Learner
 from dgdeploy.training.run_folder import History, RunFolder, TrainingResult, Validation
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_CHECKPOINTS = 120
 STEPS_BETWEEN_LOSS_CHECKS = 20  # reading a loss waits for the GPU
+LOSSES_PER_VALIDATION = 20  # kept in the metrics log
 
 
 class Loop:
@@ -31,7 +34,7 @@ class Loop:
         self._validator = Validator(learner, training, validation, manifest.classifier)
         self._pinned = learner.device.type == "cuda"
 
-    def run(self, history: History) -> TrainingResult:
+    def run(self, history: History, board: Board | None) -> TrainingResult:
         """Train from where `history` ends."""
         started = time.monotonic() - history.seconds
         saved = time.monotonic()
@@ -47,13 +50,17 @@ class Loop:
                 validates = step % self._recipe.validate_every == 0 or step == self._recipe.steps
                 if not validates and step % STEPS_BETWEEN_LOSS_CHECKS:
                     continue
-                losses, unread = history.losses + torch.stack(unread).tolist(), []
+                losses, unread = torch.stack(unread).tolist(), []
                 self._require_finite(sum(losses), step)
+                if board:
+                    board.add_losses(losses, step)
                 history = history.model_copy(
-                    update={"step": step, "losses": losses, "seconds": time.monotonic() - started}
+                    update={"step": step, "losses": history.losses + losses, "seconds": time.monotonic() - started}
                 )
                 if validates:
                     history = self._validate(history)
+                    if board:
+                        board.add_validation(history.validations[-1])
                 if validates or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS:
                     self._run.save_state(self._learner.state(), history)
                     saved = time.monotonic()
@@ -77,6 +84,7 @@ class Loop:
             seconds=history.seconds,
             lr=self._learner.learning_rate(history.step - 1),
             train_loss=fmean(history.losses),
+            train_losses=[fmean(part) for part in np.array_split(history.losses, LOSSES_PER_VALIDATION) if len(part)],
             val_loss=plain.loss,
             val_accuracy=plain.accuracy,
             augmented_val_loss=augmented.loss if augmented else None,
@@ -90,6 +98,7 @@ class Loop:
         if history.best is latest:
             manifest = self._manifest.model_copy(update={"classifier": self._validator.summary(plain)})
             self._run.save_best(self._learner.weights(), manifest)
+            self._run.save_method(self._learner.method_weights())
             summary += " (best)"
         log.info("Step %d: %s", latest.step, summary)
         return history

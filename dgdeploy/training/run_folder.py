@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pydantic import Field
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from dgdeploy.data.run_images import RUN_IMAGES, RUN_MARKER, RunImages, read_run_images
@@ -18,6 +18,7 @@ from dgdeploy.runtime.checkpoint import settle_checkpoint, write_checkpoint
 from dgdeploy.training.recipe import Recipe, load_recipe
 
 RECIPE, METRICS, STATE, RESULT, LOCK = "recipe.toml", "metrics.jsonl", "state.safetensors", "result.json", ".lock"
+METHOD, REPORT, BOARD = "method.safetensors", "training-report.html", "tensorboard"
 SETTINGS_THAT_LEAVE_WEIGHTS_ALONE = {"cache_gb"}
 
 
@@ -28,6 +29,7 @@ class Validation(Record):
     seconds: float
     lr: float
     train_loss: float
+    train_losses: list[float] = Field(default_factory=list)  # its means over equal parts of the same steps
     val_loss: float
     val_accuracy: float
     augmented_val_accuracy: float | None = None
@@ -134,7 +136,7 @@ class RunFolder:
 
     def _begin(self, recipe: Recipe, images: RunImages) -> None:
         self._replacement = None
-        for name in (RESULT, STATE, RUN_MANIFEST, RUN_WEIGHTS, METRICS, RECIPE):
+        for name in (RESULT, STATE, REPORT, METHOD, RUN_MANIFEST, RUN_WEIGHTS, METRICS, RECIPE):
             (self.path / name).unlink(missing_ok=True)
         write_text(self.path / RUN_IMAGES, images.to_json())
         write_text(self.path / RECIPE, recipe.to_toml())
@@ -143,6 +145,17 @@ class RunFolder:
         if self._replacement:
             self._begin(*self._replacement)
         write_checkpoint(self.path, save(weights), manifest)
+
+    def save_method(self, weights: dict[str, Tensor]) -> None:
+        if weights:
+            write_bytes(self.path / METHOD, save(weights))
+
+    def method_weights(self) -> dict[str, Tensor]:
+        """What the method's adversary had learned at the best checkpoint, if it has one."""
+        try:
+            return load_file(self.path / METHOD) if (self.path / METHOD).exists() else {}
+        except SafetensorError as error:
+            raise DgdeployError(f"{self.path / METHOD} is damaged", "Remove it: only the report uses it.") from error
 
     def save_state(self, state: dict[str, Tensor], history: History) -> None:
         if self._replacement:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Collection
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,11 +18,12 @@ from dgdeploy.manifest import Architecture, ClassifierInfo, Manifest, Preprocess
 from dgdeploy.nn.backbones import create_model, resolve_backbone
 from dgdeploy.runtime.backends.pytorch.device import torch_device
 from dgdeploy.training import augment
+from dgdeploy.training.board import Board, require_tensorboard
 from dgdeploy.training.image_store import ImageStore
 from dgdeploy.training.learner import Learner
 from dgdeploy.training.loop import Loop
 from dgdeploy.training.recipe import Recipe
-from dgdeploy.training.run_folder import History, RunFolder, TrainingResult
+from dgdeploy.training.run_folder import BOARD, History, RunFolder, TrainingResult
 from dgdeploy.training.split import Split, require_trainable, split_data
 
 log = logging.getLogger(__name__)
@@ -40,9 +42,12 @@ def train(
     device: str = "auto",
     resume: bool = False,
     force: bool = False,
+    tensorboard: bool = False,
 ) -> TrainingResult:
     run = RunFolder(Path(out))
     run.require_usable(resume=resume, force=force)
+    if tensorboard:
+        require_tensorboard()
     if resuming := resume and run.started:
         run.require_same_recipe(recipe)
     elif resume:
@@ -76,8 +81,10 @@ def train(
             learner.restore(state)
         what = f"{recipe.backbone} with norm {recipe.norm} by {recipe.method}"
         log.info("Training %s on %s, from step %d", what, processor, history.step)
+        loop = Loop(learner, training, validation, run, _manifest(split, preprocessing, recipe))
         try:
-            result = Loop(learner, training, validation, run, _manifest(split, preprocessing, recipe)).run(history)
+            with closing(Board(run.path / BOARD, history.step)) if tensorboard else nullcontext() as board:
+                result = loop.run(history, board)
         except torch.OutOfMemoryError as error:
             raise DgdeployError("The GPU ran out of memory", "Lower --batch-size or --image-size.") from error
         run.finish(result)

@@ -51,9 +51,17 @@ class Mask(nn.Module):
     def forward(self, size: Tensor) -> Tensor:
         if not self.weight.requires_grad:
             return self.weight
-        confidence = torch.sigmoid(self.weight * size * self.scale)
+        confidence = self._confidence(size)
         drawn = torch.empty_like(confidence).uniform_(LOWEST_THRESHOLD, 1) < confidence
         return drawn + (confidence - confidence.detach())  # 0 or 1, with the confidence's gradient
+
+    def chance(self, size: Tensor) -> Tensor:
+        if not self.weight.requires_grad:
+            return self.weight.expand_as(size)
+        return ((self._confidence(size) - LOWEST_THRESHOLD) / (1 - LOWEST_THRESHOLD)).clamp(min=0)
+
+    def _confidence(self, size: Tensor) -> Tensor:
+        return torch.sigmoid(self.weight * size * self.scale)
 
 
 class NoiseBranch(nn.Module):

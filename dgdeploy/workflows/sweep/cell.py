@@ -14,6 +14,7 @@ from dgdeploy.manifest import FORMAT_VERSION, RUN_MANIFEST, RUN_WEIGHTS, Record,
 from dgdeploy.runtime import Classifier
 from dgdeploy.training import Recipe, train
 from dgdeploy.training.run_folder import RESULT, STATE, RunFolder
+from dgdeploy.workflows.run_report import write_run_report
 from dgdeploy.workflows.sweep.folder import RecipeFolder
 from dgdeploy.workflows.sweep.splits import DomainSplit
 
@@ -73,6 +74,7 @@ def run_cell(cell: Cell, device: str = "auto") -> Score:
             resume=begun,
             force=not begun,
         )
+        write_run_report(cell.run)
         earlier = read_score(cell.run)
         domains = earlier.domains if earlier else {}
         domains = domains | _score(cell, [name for name in cell.split.targets if name not in domains], device)

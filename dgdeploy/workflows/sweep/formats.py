@@ -4,7 +4,7 @@ import csv
 import io
 
 from dgdeploy.choices import TableFormat, require_choice
-from dgdeploy.runtime.prediction_files import _inert as inert
+from dgdeploy.runtime.prediction_files import inert
 from dgdeploy.tables import format_table, latex_table, latex_text, markdown_table, markdown_text, printable
 from dgdeploy.workflows.sweep.papers import PrintedFigure
 from dgdeploy.workflows.sweep.table import Figure, PaperRow, Row, Table

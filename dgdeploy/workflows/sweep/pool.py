@@ -13,7 +13,7 @@ from functools import partial
 from queue import SimpleQueue
 from threading import Lock
 
-from dgdeploy.runtime.backends.tensorrt.child import _environment as child_environment
+from dgdeploy.runtime.backends.tensorrt.child import child_environment
 from dgdeploy.tables import printable
 from dgdeploy.workflows.sweep import worker
 from dgdeploy.workflows.sweep.cell import Cell, is_busy, run_cell
@@ -27,7 +27,7 @@ class Worker:
 
     def __init__(self, place: Place) -> None:
         self.device = "cpu" if place.device == "cpu" else "cuda:0"  # it sees no other GPU than its own
-        self._environment = child_environment(place.device) | {
+        self.child_environment = child_environment(place.device) | {
             "OMP_NUM_THREADS": place.threads,
             "PYTHONIOENCODING": "utf-8:backslashreplace",
         }
@@ -42,7 +42,7 @@ class Worker:
             # A fresh interpreter, not multiprocessing, which would run the caller's script a second time.
             process = self._process = self._process or subprocess.Popen(
                 [sys.executable, "-P", worker.__file__],
-                env=self._environment,
+                env=self.child_environment,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -22,7 +22,9 @@ def build_in_child(request: BuildRequest, device: str) -> bytes:
     # A fresh interpreter, not multiprocessing, which would run the caller's script a second time.
     command = [sys.executable, "-m", __name__, request.model_dump_json()]
     with TemporaryDirectory(prefix="dgdeploy-build-") as folder:
-        status, last_words = _follow(command, Path(folder), _environment(device), f"Building with {request.backend}")
+        status, last_words = _follow(
+            command, Path(folder), child_environment(device), f"Building with {request.backend}"
+        )
         refusal, plan = Path(folder, REFUSAL), Path(folder, PLAN)
         if refusal.exists():
             raise DgdeployError(*json.loads(refusal.read_text(encoding="utf-8")))
@@ -55,7 +57,7 @@ def _follow(command: list[str], folder: Path, environment: dict[str, str], descr
     return child.returncode, last_words
 
 
-def _environment(device: str) -> dict[str, str]:
+def child_environment(device: str) -> dict[str, str]:
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}
     if device != "cpu":  # the builder uses the first GPU that it can see
         visible, index = os.environ.get("CUDA_VISIBLE_DEVICES"), gpu_index(device)

@@ -1,0 +1,60 @@
+"""A run's report, from what the run stored."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from dgdeploy.data.pixels import load_pixels
+from dgdeploy.data.sampling import spread
+from dgdeploy.errors import DgdeployError, listing
+from dgdeploy.evaluation import check_images
+from dgdeploy.manifest import Preprocessing
+from dgdeploy.reports.page import short_name, write_page
+from dgdeploy.reports.training import training_page
+from dgdeploy.runtime.artifact import open_artifact
+from dgdeploy.training import augment, load_recipe
+from dgdeploy.training.run_folder import RECIPE, REPORT, History, RunFolder
+from dgdeploy.workflows.run_pictures import draw_pictures
+
+SAMPLES = 6
+OWN_IMAGES = "These are some of the run's training images."
+SAMPLE_PHOTOS = (
+    "A run holds none of your images, so these are two photos by danielbuechele and vultilion (CC BY 2.0). "
+    "To see your own, run dgdeploy inspect RUN --report FILE.html."
+)
+
+
+def write_run_report(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> None:
+    """Write the page into the run, drawn on sample photos; or to `out`, drawn on the run's training images."""
+    folder, manifest = RunFolder(Path(run)), open_artifact(Path(run)).manifest
+    if not (manifest and (info := manifest.classifier) and folder.started and (lines := folder.validations())):
+        raise DgdeployError(f"{run} has no record of training to report on", "Name a whole run folder.")
+    recipe, result = load_recipe(folder.path / RECIPE), folder.result()
+    if own := check_images.of_run(folder.path)[0] if out else []:
+        pixels, origin = check_images.readable(spread(own, SAMPLES), info.preprocessing)[1], OWN_IMAGES
+    else:
+        pixels, origin = _sample_photos(info.preprocessing), SAMPLE_PHOTOS
+    page = training_page(
+        short_name(str(run)),
+        lines,
+        History(validations=lines).best,
+        draw_pictures(pixels, origin, recipe, info.preprocessing, folder.method_weights()),
+        ending="not finished" if result is None else "stopped early" if result.stopped_early else "finished",
+        facts={
+            "Model": "{} with norm {}, at {}x{}".format(recipe.backbone, recipe.norm, *recipe.image_size),
+            "Method": f"{recipe.method}, with seed {recipe.seed}",
+            "Classes": f"{len(info.classes):,}: {listing(info.classes, most=20)}",
+            "Trained on": listing(info.source_domains, most=20),
+            "Held out": listing(info.target_domains, most=20) or "nothing",
+            "Augmentation": augment.describe(recipe),
+        },
+    )
+    write_page(page, Path(out) if out else folder.path / REPORT)
+
+
+def _sample_photos(preprocessing: Preprocessing) -> np.ndarray:
+    from sklearn.datasets import load_sample_images
+
+    square = preprocessing.model_copy(update={"resize": "center-crop"})
+    return np.stack([load_pixels(photo, square) for photo in load_sample_images().images]).repeat(SAMPLES // 2, 0)
