@@ -38,7 +38,7 @@ def _noise(image: Tensor, random: torch.Generator) -> Tensor:
 
 
 def _low_resolution(image: Tensor, random: torch.Generator) -> Tensor:
-    small = F.adaptive_avg_pool2d(image, [max(side // 3, 1) for side in image.shape[2:]])
+    small = F.interpolate(image, [max(side // 3, 1) for side in image.shape[2:]], mode="area")
     return F.interpolate(small, image.shape[2:], mode="bilinear")
 
 

@@ -1,7 +1,7 @@
 """What the metrics log holds, by step."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
@@ -29,7 +29,10 @@ class Line(Protocol):
 
 
 def curve_section(lines: Sequence[Line], best: Line) -> Section:
-    losses = {"training": _training_losses(lines), "validation": [(line.step, line.val_loss) for line in lines]}
+    losses: dict[str, Any] = {
+        "training": _training_losses(lines),
+        "validation": [(line.step, line.val_loss) for line in lines],
+    }
     losses |= {
         name.replace("_", " "): [(line.step, line.figures[name]) for line in lines if name in line.figures]
         for name in lines[-1].figures
