@@ -11,14 +11,15 @@ import typer
 from dgdeploy import __version__
 from dgdeploy.commands import bench, build, demo, doctor, evaluate, export, inspect, parity, predict, sweep, train
 from dgdeploy.errors import DgdeployError, first_line
+from dgdeploy.tables import printable
 
 FULL_PACKAGE_MODULES = {
-    "filelock",
     "onnx_ir",
     "onnxscript",
     "safetensors",
     "sklearn",
     "timm",
+    "tomli_w",
     "tomllib",
     "torch",
     "torchvision",
@@ -62,8 +63,13 @@ def _options(
 
 class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looks the stream up each time, because a progress bar swaps it to keep messages above itself.
-        print("warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
+        _tell("warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+
+
+def _tell(message: str) -> None:
+    """Any message may hold a user's names, which a terminal must not obey."""
+    # Looks the stream up each time, because a progress bar swaps it to keep messages above itself.
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
 
 def main() -> None:
@@ -77,7 +83,7 @@ def main() -> None:
         if "--debug" in sys.argv:
             raise
         told = _explained(error)
-        print(f"error: {told}", file=sys.stderr)
+        _tell(f"error: {told}")
         sys.exit(told.exit_status)
 
 

@@ -13,21 +13,21 @@ from dgdeploy.errors import DgdeployError
 LOCK_SUFFIX = ".lock"
 
 
-def require_new_file(path: Path, *, force: bool, suffixes: tuple[str, ...]) -> None:
+def require_new_file(path: Path, *, force: bool, suffixes: tuple[str, ...], option: str = "--out") -> None:
     """Refuse an unusable output path before any work is spent on it."""
     if path.is_dir():
         raise DgdeployError(f"The output {path} is a folder", f"Name a file, such as {path / ('out' + suffixes[0])}.")
     if path.suffix.lower() not in suffixes:
         raise DgdeployError(f"The output {path} has the wrong extension", f"End its name in {' or '.join(suffixes)}.")
     if path.exists() and not force:
-        raise DgdeployError(f"{path} already exists", "Choose another --out, or pass --force to replace it.")
-    require_writable_parent(path)
+        raise DgdeployError(f"{path} already exists", f"Choose another {option}, or pass --force to replace it.")
+    require_writable_parent(path, option)
 
 
-def require_writable_parent(path: Path) -> None:
+def require_writable_parent(path: Path, option: str = "--out") -> None:
     nearest = next(parent for parent in path.absolute().parents if parent.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise DgdeployError(f"Cannot write {path}: {nearest} is not a writable folder", "Choose another --out.")
+        raise DgdeployError(f"Cannot write {path}: {nearest} is not a writable folder", f"Choose another {option}.")
 
 
 @contextmanager

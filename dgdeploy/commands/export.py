@@ -5,7 +5,7 @@ import typer
 
 from dgdeploy.choices import InputFormat, Lowering, Precision
 from dgdeploy.commands import options
-from dgdeploy.commands.output import print_json
+from dgdeploy.commands.output import print_json, print_lines
 from dgdeploy.commands.parity import print_report
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import require_new_file
@@ -58,4 +58,4 @@ def export(
         print_json({"path": out, "bytes": out.stat().st_size, "parity": report.as_json()})
     else:
         print_report(report)
-        print(f"Wrote {out}: {out.stat().st_size / 1e6:.1f} MB, {precision}.")
+        print_lines([f"Wrote {out}: {out.stat().st_size / 1e6:.1f} MB, {precision}."])

@@ -14,7 +14,4 @@ def require_report(path: Path, *, force: bool) -> None:
         raise DgdeployError(
             f"--report needs {', '.join(missing)}", "Install dgdeploy-edge with its [reports] extra, or use --json."
         )
-    try:
-        require_new_file(path, force=force, suffixes=(".html", ".htm"))
-    except DgdeployError as error:
-        raise DgdeployError(error.cause, error.remedy.replace("--out", "--report")) from error
+    require_new_file(path, force=force, suffixes=(".html", ".htm"), option="--report")

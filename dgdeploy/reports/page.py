@@ -44,7 +44,7 @@ class Page:
 
 def write_page(page: Page, path: Path) -> None:
     write_text(path, render(page))
-    log.info("Wrote %s", printable(path))
+    log.info("Wrote %s", path)
 
 
 def short_name(path: str) -> str:

@@ -8,6 +8,7 @@ from dgdeploy.choices import Layout
 from dgdeploy.evaluation.accuracy import Evaluation, summarise
 from dgdeploy.evaluation.outcomes import classify
 from dgdeploy.evaluation.robustness import measure_robustness
+from dgdeploy.reports.destination import require_report
 from dgdeploy.runtime.classifier import Classifier
 
 
@@ -23,6 +24,8 @@ def evaluate_with_report(
     seed: int = 0,
 ) -> Evaluation:
     """As `evaluate`, and the same pass over the images also makes the page at `report`."""
+    if report:
+        require_report(Path(report), force=True)
     outcomes = classify(classifier, data, domains=domains, layout=layout, batch_size=batch_size, seed=seed)
     result = summarise(outcomes, measure_robustness(classifier, outcomes, corruption_images, seed, batch_size))
     if report:
