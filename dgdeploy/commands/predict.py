@@ -65,7 +65,7 @@ def predict(
     seconds = time.perf_counter() - started
     log.info("Labelled %d image(s) in %.1f s%s", job.tally["labelled"], seconds, f", into {out}" if out else "")
     if min_confidence:
-        log.info("Left %d image(s) unlabelled, with a confidence under %g", job.tally["doubtful"], min_confidence)
+        log.info("Left %d image(s) unlabelled, with a confidence under %s", job.tally["doubtful"], min_confidence)
     if job.tally["failed"]:
         log.warning("%d input(s) got no label; their rows give the error", job.tally["failed"])
     if job.shift:

@@ -38,8 +38,10 @@ class Artifact:
 
     @property
     def fingerprint(self) -> str:
-        """Tells one classifier from another, wherever it is kept. An export's manifest has a digest of its graph."""
-        return digest((self.manifest.model_dump_json().encode() if self.manifest else b"") + self.weights + self.plan)
+        """Tells one classifier from another, wherever it is kept. Its record holds a digest of its content."""
+        record = self.engine or self.manifest
+        unchecked = b"" if self.manifest and self.manifest.weights_sha256 else self.weights  # as in format 1
+        return digest((record.model_dump_json().encode() if record else b"") + unchecked)
 
 
 def open_artifact(path: Path) -> Artifact:

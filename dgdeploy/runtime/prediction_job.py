@@ -5,6 +5,7 @@ import logging
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, TextIO
@@ -16,6 +17,7 @@ from dgdeploy.runtime import prediction_files
 from dgdeploy.runtime.classifier import Classifier
 from dgdeploy.runtime.prediction_journal import Job, journal_path, open_journal
 from dgdeploy.runtime.results import Prediction
+from dgdeploy.tables import printable
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +42,8 @@ class PredictionJob:
         )
 
     def to_stream(self, stream: TextIO, write: Writer) -> None:
-        write(self._counted(self._with_progress(shown=not stream.isatty())), stream, self._job.top_k)
+        predictions = self._counted(self._with_progress(shown=not stream.isatty()))
+        write(map(_spelled_out, predictions) if stream.isatty() else predictions, stream, self._job.top_k)
 
     def to_file(self, out: Path, *, resume: bool) -> None:
         if resume and out.exists() and not journal_path(out).exists():
@@ -82,7 +85,7 @@ class PredictionJob:
         log.info("%s had already been finished", out)
 
     def _wrote(self, out: Path) -> bool:
-        sample: list[tuple[Path, float]] = []
+        sample: list[tuple[Path, dict[str, Any]]] = []
         for path, row in zip_longest(self._paths, prediction_files.read_file(out)):
             expected = prediction_files.stored_row(Prediction(str(path)), out, self._job.top_k)
             if path is None or list(row) != list(expected) or row["path"] != expected["path"]:
@@ -91,14 +94,27 @@ class PredictionJob:
             if not row["error"] and not self._is_on_its_side(row):
                 return False
             if not row["error"] and len(sample) < ROWS_CHECKED_AGAIN:
-                sample.append((path, float(row["confidence"])))
+                sample.append((path, row))
         again = self._classifier.predict_files(path for path, _ in sample)
-        gaps = [abs((now.confidence or 0) - then) for now, (_, then) in zip(again, sample, strict=True)]
+        rows = (prediction_files.stored_row(prediction, out, 1) for prediction in again)
+        gaps = [_gap(now, then) for now, (_, then) in zip(rows, sample, strict=True)]
         return not gaps or statistics.median(gaps) < SAME_CONFIDENCE  # the median lets a sign tie through
 
     def _is_on_its_side(self, row: dict[str, Any]) -> bool:
         above = float(row["confidence"]) - self._job.min_confidence
         return above > -ROUNDING if row["label"] else above < ROUNDING
+
+
+def _gap(now: prediction_files.Row, then: dict[str, Any]) -> float:
+    """Labels count too, since two models that are both sure have the same confidences."""
+    if then["label"] and then["label"] != now["label"]:
+        return 1
+    return abs(float(now["confidence"] or 0) - float(then["confidence"]))
+
+
+def _spelled_out(row: Prediction) -> Prediction:
+    top = tuple((printable(label), confidence) for label, confidence in row.top)
+    return replace(row, path=printable(row.path), top=top, error=row.error and printable(row.error))
 
 
 def _outcome(label: str | None, error: str | None) -> str:

@@ -37,6 +37,17 @@ class Job(Record):
         typed = digest(ascii([str(Path(name)) for name in inputs]).encode())
         return cls(model=model.fingerprint, inputs=typed, top_k=top_k, min_confidence=min_confidence, half=half)
 
+    def difference_from(self, other: "Job") -> str | None:
+        """As the command line spells it."""
+        words = {
+            "model": "another model",
+            "inputs": "other inputs",
+            "top_k": f"--top-k {self.top_k}",
+            "min_confidence": f"--min-confidence {self.min_confidence}",
+            "half": "--half" if self.half else "no --half",
+        }
+        return next((text for name, text in words.items() if getattr(self, name) != getattr(other, name)), None)
+
 
 def journal_path(out: Path) -> Path:
     return out.with_name(f".{out.name}.progress")
@@ -79,10 +90,8 @@ class Journal:
         if stored is None:
             self.start(job)
             return 0
-        for name, value in parse_stored(Job, stored[0], journal_path(self._out)):
-            if value != getattr(job, name):
-                was = {"model": "another model", "inputs": "other inputs"}.get(name, f"{name}={value}")
-                raise DgdeployError(f"{self._out} was started with {was}", START_AGAIN)
+        if was := parse_stored(Job, stored[0], journal_path(self._out)).difference_from(job):
+            raise DgdeployError(f"{self._out} was started with {was}", START_AGAIN)
         count = 0
         for stamp, prediction in self._database.execute("SELECT stamp, prediction FROM done ORDER BY rowid"):
             done, path = json.loads(prediction)[0], next(paths, None)

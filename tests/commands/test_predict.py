@@ -124,3 +124,17 @@ def test_it_ends_with_the_shift_check(cli, tiny_data, model):
 def test_a_model_without_statistics_says_nothing_of_shift(cli, tiny_data):
     status, _, stderr = cli("predict", FIXTURES / "format-1/int8.onnx", tiny_data / "ink", "--min-confidence", 0.5)
     assert (status, "Shift" in stderr, "not calibrated" in stderr) == (0, False, True)
+
+
+def test_a_terminal_is_not_sent_the_control_characters_of_a_name(cli, tmp_path, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    name, model = "\x1b[2J", FIXTURES / "format-2/int8.onnx"
+    shutil.copy(FIXTURES / "format-2/images/bars.png", tmp_path / f"{name}.png")
+    (tmp_path / f"{name}.txt").touch()
+    monkeypatch.setattr(io, "StringIO", Terminal)
+    done, refused = cli("predict", model, tmp_path, "--device", "cpu"), cli("predict", tmp_path / name, tmp_path)
+    for shown in (done.stdout, done.stderr, refused.stderr):  # a row, a message and an error
+        assert (name in shown, r"\x1b[2J" in shown) == (False, True)

@@ -1,4 +1,5 @@
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -75,8 +76,8 @@ def test_a_full_disk_keeps_the_work_for_the_same_request_alone(cli, arguments, t
     for cause, changed in {
         "another model": ["predict", FIXTURES / "format-1/int8.onnx", *request[2:]],
         "other inputs": [*request, tmp_path / "images/bars"],
-        "top_k=2": [*request, "--top-k", 3],
-        "min_confidence=0.9": [*request, "--min-confidence", 0.5],
+        "--top-k 2": [*request, "--top-k", 3],
+        "--min-confidence 0.9": [*request, "--min-confidence", 0.5],
     }.items():
         status, _, stderr = cli(*changed)
         assert (status, f"was started with {cause}" in stderr) == (2, True), stderr
@@ -100,6 +101,14 @@ def test_a_finished_file_from_another_request_is_left_alone(cli, arguments, tmp_
         status, _, stderr = cli(*changed)
         assert (status, "is not from this model" in stderr) == (2, True), stderr
     assert (tmp_path / "out.csv").read_bytes() == written
+
+
+def test_a_finished_file_with_the_same_confidences_and_other_labels_is_not_ours(cli, arguments, tmp_path):
+    out = tmp_path / "out.csv"
+    request = [*arguments, "--min-confidence", 0, "--out", out, "--resume"]
+    cli(*request)
+    out.write_text(re.sub(r"(?<=\.png,)\w+", "rings", out.read_text()))
+    assert "is not from this model" in cli(*request).stderr
 
 
 def test_a_second_writer_is_refused(cli, arguments, tmp_path):
