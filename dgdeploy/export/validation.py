@@ -1,11 +1,15 @@
 """Giving an export a temperature and feature statistics, from labelled source images that the user names."""
 
 import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from operator import eq
 from pathlib import Path
 
 import numpy as np
 
-from dgdeploy.data.run_images import RUN_IMAGES, read_run_images
+from dgdeploy.data.run_images import RUN_IMAGES, ListedImage, read_run_images
 from dgdeploy.data.samples import in_order
 from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
@@ -67,9 +71,8 @@ def validated(reference: Classifier, images: list[CheckImage]) -> ClassifierInfo
 def _not_trained_on(images: list[CheckImage], run: Path) -> list[CheckImage]:
     """A model is too sure of its training images, so of a run's whole data only its validation images will do."""
     listed = read_run_images(run)
-    own = {(image.domain, image.label, Path(image.path).name) for image in listed.validation}
-    found = [image for image in images if (image.domain, image.label, Path(image.name).name) in own]
-    if 2 * len(found) > len(own):  # by name, since the data may have moved; a few names could match by chance
+    found = _found_by_name(listed.validation, images)
+    if 2 * len(found) > len(listed.validation):  # a few names could match by chance
         return found
     trained = {Path(image.path).resolve() for image in listed.training}
     if any(Path(image.name).resolve() in trained for image in images):
@@ -78,6 +81,24 @@ def _not_trained_on(images: list[CheckImage], run: Path) -> list[CheckImage]:
             "Pass the whole of its DATA, from which its validation images are picked, or other source images.",
         )
     return images
+
+
+def _found_by_name(listed: Sequence[ListedImage], images: list[CheckImage]) -> list[CheckImage]:
+    """The data may have moved. Where folders of frames repeat a name, the path with the longest same ending is it."""
+    namesakes = defaultdict(list)
+    for image in images:
+        namesakes[image.domain, image.label, Path(image.name).name].append(image)
+    found = {
+        max((image.name for image in candidates), key=partial(_same_ending, wanted.path))
+        for wanted in listed
+        if (candidates := namesakes.get((wanted.domain, wanted.label, Path(wanted.path).name)))
+    }
+    return [image for image in images if image.name in found]
+
+
+def _same_ending(one: str, other: str) -> list[bool]:
+    """Which parts agree, from the last back. Of two such lists, the greater has the longer run."""
+    return list(map(eq, reversed(Path(one).parts), reversed(Path(other).parts)))
 
 
 def _domains(images: list[CheckImage]) -> list[str]:

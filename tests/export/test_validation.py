@@ -47,3 +47,13 @@ def test_a_domain_that_is_not_a_source_is_left_out(tiny_data, tmp_path):
     (data / "ink").rename(data / "new")
     images = validation_images(data, None, open_artifact(OLD_RUN).classifier)
     assert {image.domain for image in images} == {"day", "dusk"}
+
+
+def test_a_training_frame_is_not_taken_for_a_validation_frame_of_the_same_name(tiny_data, tmp_path):
+    listed = {Path(*Path(image.path).parts[-3:]) for image in read_run_images(OLD_RUN).validation}
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    for path in listed:
+        (data / path.parent / "clip").mkdir(exist_ok=True)
+        shutil.copy(data / path, data / path.parent / "clip")
+    images = validation_images(data, OLD_RUN, open_artifact(OLD_RUN).classifier)
+    assert {Path(image.name).relative_to(data) for image in images} == listed
