@@ -1,6 +1,7 @@
 """Models side by side: their speed, their size and, given labelled images, their accuracy."""
 
-from collections.abc import Collection, Iterator, Sequence
+import logging
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,12 +13,14 @@ from dgdeploy.evaluation.accuracy import Evaluation, summarise
 from dgdeploy.evaluation.outcomes import classify
 from dgdeploy.evaluation.tabulation import Rows, share
 from dgdeploy.evaluation.timing import Timing, time_at_batch_sizes
-from dgdeploy.evaluation.verdict import span
+from dgdeploy.evaluation.verdict import headline, span
 from dgdeploy.manifest import RUN_WEIGHTS
 from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.runtime.backends import BACKENDS
 from dgdeploy.runtime.classifier import Classifier
 from dgdeploy.runtime.session import Session
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,10 @@ def compare_models(
     if data:
         for classifier in [Classifier(session) for session in sessions]:
             outcomes = classify(classifier, data, domains=domains, layout=layout, headline_only=True)
-            quality[classifier.session] = summarise(outcomes)
+            result = quality[classifier.session] = summarise(outcomes)
+            log.info("%s: %s", classifier.session.path, headline(result))
+        if not on_the_same_images(quality.values()):
+            log.warning("These accuracies are on different images, and do not compare. --domain picks the same for all")
     elif domains or layout:
         raise DgdeployError("--domain and --layout describe labelled images, and none were given", "Pass --data.")
     return [
@@ -91,20 +97,14 @@ def compare_models(
     ]
 
 
+def on_the_same_images(results: Iterable[Evaluation]) -> bool:
+    """Models with other source domains, or other classes, have other headlines."""
+    return len({(frozenset(one.domains), frozenset(one.classes), one.count) for one in results}) <= 1
+
+
 def comparison_rows(results: Sequence[Measurement]) -> Rows:
-    header = [
-        "model",
-        "backend",
-        "device",
-        "precision",
-        "batch",
-        "runs",
-        "p50 ms",
-        "p90 ms",
-        "p99 ms",
-        "inputs/s",
-        "MB",
-    ]
+    header = ["model", "backend", "device", "precision", "batch", "runs"]
+    header += ["p50 ms", "p90 ms", "p99 ms", "inputs/s", "MB"]
     rows = []
     for one in results:
         timing = one.timing

@@ -25,6 +25,10 @@ class Gate:
     def feature_miss(self, reference: np.ndarray, model: np.ndarray) -> str | None:
         if (error := feature_error(reference, model)) <= self.feature_error:
             return None
+        if reference.shape != model.shape:
+            return f"there are {model.shape[1]} features, where the reference has {reference.shape[1]}"
+        if not math.isfinite(error):
+            return "the features are not finite"
         return f"the features are off by {error:.1%}, where {self.feature_error:.1%} is allowed"
 
     def label_miss(self, reference: np.ndarray, model: np.ndarray) -> str | None:

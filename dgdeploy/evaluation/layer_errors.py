@@ -1,5 +1,6 @@
 """How far two models' layers are apart on one input."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -24,7 +25,9 @@ def first_over(errors: dict[str, float], threshold: float) -> str | None:
 
 
 def _relative_rms(wanted: np.ndarray, got: np.ndarray) -> float:
-    if np.array_equal(wanted, got):  # which a mask's infinities are
-        return 0.0
-    with np.errstate(all="ignore"):
-        return float(np.nan_to_num(np.linalg.norm(got - wanted) / np.linalg.norm(wanted), nan=np.inf, posinf=np.inf))
+    compared = np.isfinite(wanted) | (wanted != got)  # a mask's infinities are no error where both have them
+    wanted, got = wanted[compared], got[compared]
+    if not (np.isfinite(wanted).all() and np.isfinite(got).all()):
+        return math.inf
+    length = np.linalg.norm(wanted) or math.sqrt(wanted.size) or 1  # a layer of zeros gets its plain RMS error
+    return float(np.linalg.norm(got - wanted) / length)

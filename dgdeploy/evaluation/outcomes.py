@@ -20,7 +20,6 @@ from dgdeploy.manifest import ClassifierInfo
 from dgdeploy.progress import progress
 from dgdeploy.runtime.classifier import Classifier, Scores
 from dgdeploy.runtime.shift import Shift
-from dgdeploy.tables import printable
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +77,8 @@ def classify(
     seen, present = set(classifier.info.source_domains), {sample.domain for sample in samples}
     if domain_name(Path(data)) in seen and present.isdisjoint(seen):
         seen = present  # DATA is itself a source domain, and these are folders inside it
+    if not seen:
+        log.warning("%s does not record its source domains, so every domain counts as unseen", classifier.session.path)
     if headline_only:
         samples = [sample for sample in samples if sample.domain not in seen] or samples
     scores = classifier.score_files((sample.source for sample in samples), batch_size=batch_size)
@@ -94,11 +95,10 @@ def _labelled_samples(
     unknown = Counter(sample.label for sample in chosen if sample.label not in known)
     if unknown.total() == len(chosen):
         raise DgdeployError(
-            f"No image in {data} is in a class that the model knows", f"Name the classes {printable(listing(classes))}."
+            f"No image in {data} is in a class that the model knows", f"Name the classes {listing(classes)}."
         )
     if unknown:
-        names = printable(listing(unknown))
-        log.warning("Leaving out %d image(s) of classes that the model lacks: %s", unknown.total(), names)
+        log.warning("Leaving out %d image(s) of classes that the model lacks: %s", unknown.total(), listing(unknown))
     return [sample for sample in chosen if sample.label in known], dict(unknown)
 
 
@@ -110,7 +110,7 @@ def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: Classifie
         for row, (sample, score) in enumerate(zip(samples, scores, strict=True)):
             advance(1)
             if score.error:
-                log.warning("Leaving out %s: %s", printable(sample.name), score.error)
+                log.warning("Leaving out %s: %s", sample.name, score.error)
                 unreadable[sample.name] = score.error
                 continue
             if row in mapped and np.isfinite(score.features).all():

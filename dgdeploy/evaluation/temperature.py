@@ -15,7 +15,8 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     Each label gives 1 / (count + 2) of its weight to the likeliest wrong class, as in Platt's scaling, so that the
     minimum is never at zero. A standard normal prior on the logarithm keeps the result near 1 for want of evidence.
     """
-    chosen = np.random.default_rng(0).permutation(len(labels))[: max(MOST_LOGITS // logits.shape[1], 1)]
+    finite = np.flatnonzero(np.isfinite(logits).all(1))  # one NaN would send the search to its coldest end
+    chosen = np.random.default_rng(0).permutation(finite)[: max(MOST_LOGITS // logits.shape[1], 1)]
     logits, truth = logits[chosen].astype(np.float32), (np.arange(len(chosen)), labels[chosen])
     logits -= logits.max(1, keepdims=True)
     wrong = logits.copy()

@@ -8,7 +8,7 @@ import numpy as np
 
 from dgdeploy.data.pixels import usable_cores
 from dgdeploy.errors import listing
-from dgdeploy.evaluation.comparison import Measurement, comparison_rows, rounded
+from dgdeploy.evaluation.comparison import Measurement, comparison_rows, on_the_same_images, rounded
 from dgdeploy.reports import plots
 from dgdeploy.reports.blocks import Plot, Table
 from dgdeploy.reports.page import Headline, Page, Section, short_name
@@ -34,7 +34,8 @@ def bench_page(results: Sequence[Measurement], data: Path | None) -> Page:
         Headline("Smallest", f"{rounded(smallest.size_bytes / 1e6)} MB", short_name(smallest.model)),
     ]
     best = max(results, key=lambda result: result.quality.accuracy if result.quality else 0)
-    if best.quality:
+    comparable = on_the_same_images(result.quality for result in results if result.quality)
+    if best.quality and comparable:
         headlines.append(Headline("Highest accuracy", f"{best.quality.accuracy:.1%}", _brief(best)))
     charts = [_latency_plot(batch, names) for batch in batches]
     if data:
@@ -48,7 +49,7 @@ def bench_page(results: Sequence[Measurement], data: Path | None) -> Page:
         kind="Benchmark",
         title=listing(dict.fromkeys(short_name(result.model) for result in results), 3),
         verdict=_verdict(quickest, batches[0]),
-        findings=_cost(quickest, best),
+        findings=_cost(quickest, best, comparable=comparable),
         headlines=headlines,
         sections=[
             Section("Trade-offs", how_to_read, charts),
@@ -73,14 +74,14 @@ def _verdict(quickest: Measurement, batch: Sequence[Measurement]) -> str:
     return f"{_brief(quickest)} is the fastest: {latency}, or {ratio:.1f} times as fast as the slowest."
 
 
-def _cost(quickest: Measurement, best: Measurement) -> list[str]:
+def _cost(quickest: Measurement, best: Measurement, *, comparable: bool) -> list[str]:
     if not (quickest.quality and best.quality):
         return ["Accuracy was not measured. --data adds it."]
     mine, most = quickest.quality, best.quality
     scope = "domains that it was trained on" if mine.all_seen else "unseen domains"
     lines = [f"It is right on {mine.accuracy:.1%} of {mine.count:,} images from {scope}."]
-    if mine.domains.keys() != most.domains.keys() or mine.count != most.count:
-        lines.append(f"{_brief(best)} scores {most.accuracy:.1%}, but on other images, so the two do not compare.")
+    if not comparable:
+        lines.append("The models were scored on different images, so their accuracies do not compare.")
     elif most.accuracy > mine.accuracy:
         lines.append(f"That is {100 * (most.accuracy - mine.accuracy):.2g} points under {_brief(best)}, the best.")
     return lines

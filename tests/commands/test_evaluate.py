@@ -40,6 +40,13 @@ def test_folders_inside_a_source_domain_are_not_called_unseen(cli, tiny_onnx, ti
     assert json.loads(cli("eval", tiny_onnx, tmp_path / "day", "--json").stdout)["domains"]["monday"]["seen"]
 
 
+def test_it_warns_that_a_model_records_no_source_domains(tiny_onnx, data, caplog):
+    with Classifier.load(tiny_onnx, device="cpu") as classifier:
+        classifier.info = classifier.info.model_copy(update={"source_domains": []})
+        evaluate(classifier, data / "new")
+    assert "every domain counts as unseen" in caplog.text
+
+
 def test_unknown_classes_and_bad_files_are_reported(cli, tiny_onnx, data):
     shutil.copytree(data / "day/bars", data / "new/rings")
     (data / "new/stripes/cut.png").touch()

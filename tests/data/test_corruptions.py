@@ -78,3 +78,9 @@ def test_convolution_is_scipys():
 def test_a_wrong_request_is_refused(name, severity, message):
     with pytest.raises(DgdeployError, match=message):
         corrupt(photo(8, 8), name, severity)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((8, 8, 3), np.float32), ((3, 8, 8), np.uint8), ((8, 8), np.uint8)])
+def test_an_array_that_would_be_misread_is_refused(shape, dtype):
+    with pytest.raises(DgdeployError, match="Pass uint8 RGB"):
+        corrupt(np.ones(shape, dtype), "gaussian_noise", 1)

@@ -24,3 +24,11 @@ def test_a_loss_of_accuracy_must_stand_clear_of_chance(count, lost, fails):
 
 def test_a_pair_is_judged_at_its_coarser_precision():
     assert [coarsest(pair) for pair in ([None, "fp32"], ["fp16", "fp32"], ["fp16", "int8"])] == ["fp32", "fp16", "int8"]
+
+
+@pytest.mark.parametrize(
+    ("features", "words"),
+    [([[1, np.nan]], "not finite"), ([[1, 1, 1]], "3 features, where the reference has 2"), ([[2, 2]], "by 100.0%")],
+)
+def test_a_miss_of_the_features_says_what_is_wrong(features, words):
+    assert words in GATES["fp32"].feature_miss(np.ones((1, 2)), np.array(features))

@@ -70,3 +70,10 @@ def test_an_image_that_is_alone_in_its_class_cannot_be_rebuilt():
     residuals = Residuals(info.feature_statistics.space)
     unexplained = np.linalg.norm(residuals.directions_of(residuals.standardised(features)), axis=1)
     assert unexplained[0] > 0.95 * np.median(unexplained) > 0.8
+
+
+def test_logits_that_are_not_finite_have_no_bearing_on_the_temperature():
+    logits, _, labels, _ = World(7).validation(2)
+    spoilt = np.vstack([logits, np.full(7, np.nan)]), np.append(labels, 0)
+    assert fit_temperature(*spoilt) == fit_temperature(logits, labels)
+    assert fit_temperature(spoilt[0][-1:], spoilt[1][-1:]) == pytest.approx(1, abs=1e-3)

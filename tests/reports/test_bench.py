@@ -3,6 +3,8 @@ import shutil
 
 import pytest
 
+from dgdeploy.evaluation.comparison import compare_models, loaded_models
+from dgdeploy.reports.bench import bench_page
 from tests.browser import AWKWARD_NAMES, open_page
 
 QUICK = "--seconds", "0", "--device", "cpu"
@@ -49,3 +51,13 @@ def test_each_model_runs_on_the_backends_that_read_it(cli, tiny_run, tiny_onnx):
 def test_an_option_that_would_go_unused_is_refused(cli, tiny_onnx, arguments, message):
     status, stdout, stderr = cli("bench", tiny_onnx, *QUICK, *arguments)
     assert (status, stdout, message in stderr) == (2, "", True)
+
+
+def test_models_that_were_scored_on_different_images_are_not_ranked(tiny_onnx, tiny_data, caplog):
+    with loaded_models([tiny_onnx, tiny_onnx], ["auto"], "cpu") as sessions:
+        manifest = sessions[1].manifest
+        other = manifest.classifier.model_copy(update={"source_domains": ["ink", "dusk"]})
+        sessions[1].manifest = manifest.model_copy(update={"classifier": other})
+        page = bench_page(compare_models(sessions, [1], 0, data=tiny_data), tiny_data)
+    assert "do not compare" in caplog.text and "do not compare" in page.findings[-1]
+    assert "Highest accuracy" not in [headline.label for headline in page.headlines]

@@ -38,6 +38,10 @@ def corrupt(pixels: np.ndarray, name: str, severity: int, seed: int = 0) -> np.n
         raise DgdeployError(f"There is no corruption {name!r}", suggestion(name, CORRUPTIONS))
     if severity not in SEVERITIES:
         raise DgdeployError(f"There is no severity {severity!r}", "Choose from 1 to 5.")
+    if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,):
+        raise DgdeployError(
+            f"The image is {pixels.dtype} of shape {pixels.shape}", "Pass uint8 RGB of shape (height, width, 3)."
+        )
     # Severities share their draws, so that a curve shows the change in strength alone.
     random = np.random.default_rng([seed, zlib.crc32(name.encode()), zlib.crc32(pixels.tobytes())])
     result = CORRUPTIONS[name](pixels, severity - 1, random)
