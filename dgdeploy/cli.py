@@ -11,7 +11,6 @@ import typer
 from dgdeploy import __version__
 from dgdeploy.commands import bench, build, demo, doctor, evaluate, export, inspect, parity, predict, sweep, train
 from dgdeploy.errors import DgdeployError, first_line
-from dgdeploy.tables import printable
 
 FULL_PACKAGE_MODULES = {
     "onnx_ir",
@@ -68,6 +67,8 @@ class _StandardError(logging.Handler):
 
 def _tell(message: str) -> None:
     """Any message may hold a user's names, which a terminal must not obey."""
+    from dgdeploy.tables import printable  # it loads rich, which --help does without
+
     # Looks the stream up each time, because a progress bar swaps it to keep messages above itself.
     print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
