@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from rich.cells import cell_len
+
 LATEX_SPELLINGS = str.maketrans(
     {letter: "\\" + letter for letter in "&%$#_{}"}
     | {letter: "{" + letter + "}" for letter in "[]*"}  # after a line break they would be its options
@@ -19,8 +21,6 @@ LATEX_SPELLINGS = str.maketrans(
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    from rich.cells import cell_len  # --help needs the names above, and must not wait for rich
-
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(

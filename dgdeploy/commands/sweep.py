@@ -77,5 +77,6 @@ def sweep(
 
 def _fields(result: "SweepResult") -> dict[str, object]:
     columns = {name: split.model_dump(exclude={"protocol"}) for name, split in result.table.columns.items()}
-    scores = {name: score.model_dump(exclude={"format_version"}) for name, score in result.scores.items()}
+    hidden = {"format_version"} | ({"domains"} if result.table.metric == "validation" else set())
+    scores = {name: score.model_dump(exclude=hidden) for name, score in result.scores.items()}
     return asdict(result.table) | {"columns": columns, "scores": scores, "failures": result.failures}

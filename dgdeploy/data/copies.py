@@ -1,12 +1,15 @@
-"""Recognising the same image under two names, without decoding it."""
+"""Recognising images again, under another name or on another day, without decoding them."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from dgdeploy.data.discovery import is_file
 from dgdeploy.data.samples import Sample
 from dgdeploy.files import digest, file_digest
 
@@ -14,9 +17,18 @@ Size = int | tuple[int, ...]  # of a file in bytes, or of an array
 
 
 def content_digest(source: Path | np.ndarray) -> str:
+    """Empty for a file that cannot be read, which is reported when it is decoded."""
     if isinstance(source, np.ndarray):
         return digest(source.tobytes())
-    return file_digest(source) if source.is_file() else ""
+    with suppress(OSError):
+        if is_file(source):
+            return file_digest(source)
+    return ""
+
+
+def samples_digest(*parts: Iterable[Sample]) -> str:
+    """Changes when an image is added, removed, relabelled, regrouped or resized on disk, but not when data moves."""
+    return hashlib.sha256(ascii([list(map(_identity, part)) for part in parts]).encode()).hexdigest()
 
 
 def copies_among(samples: Iterable[Sample], others: Iterable[Sample]) -> Iterator[tuple[Sample, Sample]]:
@@ -27,11 +39,18 @@ def copies_among(samples: Iterable[Sample], others: Iterable[Sample]) -> Iterato
             by_size[size].append(other)
     by_content = cache(lambda size: {content_digest(other.source): other for other in by_size[size]})
     for sample in samples:
-        if (size := _size(sample)) in by_size and (twin := by_content(size).get(content_digest(sample.source))):
+        content = content_digest(sample.source) if (size := _size(sample)) in by_size else ""
+        if content and (twin := by_content(size).get(content)):
             yield sample, twin
+
+
+def _identity(sample: Sample) -> tuple[object, ...]:
+    # Unlike a file, an image in an array has the same size whatever it shows.
+    mark = content_digest(sample.source) if sample.stack else _size(sample)
+    return sample.domain, sample.label, sample.path.name, mark, *([sample.group] if sample.group else [])
 
 
 def _size(sample: Sample) -> Size | None:
     if sample.stack:
         return sample.stack.image_shape
-    return sample.path.stat().st_size if sample.path.is_file() else None
+    return sample.path.stat().st_size if is_file(sample.path) else None

@@ -30,6 +30,10 @@ def is_image_name(name: str) -> bool:
     return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
+def is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 - Path's own raises for a name that is too long or a closed folder
+
+
 def entries(folder: Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as found:
         visible = [entry for entry in found if entry.name[0] != "." and entry.name.casefold() not in SYSTEM_FILES]

@@ -8,7 +8,7 @@ from pathlib import Path
 from dgdeploy.choices import Layout, require_choice
 from dgdeploy.data.discovery import entries, files_under, images_under, is_image_name, require_folder, subfolders
 from dgdeploy.data.run_images import RUN_MARKER
-from dgdeploy.data.samples import Folders, Sample, canonical, in_order, require_one_spelling
+from dgdeploy.data.samples import Dataset, Sample, canonical, in_order, require_one_spelling
 from dgdeploy.errors import DgdeployError, listing, suggestion
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,10 @@ def domain_name(root: Path) -> str:
     return canonical(Path(os.path.abspath(root)).name)  # noqa: PTH100 - resolve() would follow links
 
 
+def are_splits(names: Collection[str]) -> bool:
+    return SPLIT_NAMES.issuperset(map(str.casefold, names))
+
+
 def image_folders(root: Path) -> list[Path]:
     """The folders in `root` that hold an image at any depth, apart from runs."""
     return [folder for folder in _tree(root) if any(is_image_name(path.name) for path in files_under(folder))]
@@ -28,7 +32,7 @@ def image_folders(root: Path) -> list[Path]:
 
 def read_folders(
     root: Path, layout: Layout | None = None, *, domains: Collection[str] = (), classes: Collection[str] = ()
-) -> Folders:
+) -> Dataset:
     """List a tree without opening its images. Known `domains` or `classes` settle the layout if it is not given."""
     require_folder(root)
     tree = _tree(root)
@@ -43,7 +47,7 @@ def read_folders(
     require_choice("layout", layout, Layout)
     groups = _groups(root, tree, layout)
     labels = in_order(group.label for group in groups)
-    if not stated and labels and SPLIT_NAMES.issuperset(map(str.casefold, labels)) and not set(classes) >= set(labels):
+    if not stated and labels and are_splits(labels) and not set(classes) >= set(labels):
         raise DgdeployError(
             f"Read as {layout}, the classes of {root} would be {listing(labels)}, which look like splits",
             "Arrange each split as <domain>/<class>, and pass one as DATA and the other as --val.",
@@ -66,7 +70,7 @@ def read_folders(
         empty += [] if found else [group]
     if not samples:
         raise DgdeployError(f"{root} has no images when read as {layout}/<image>", "Check the folder and --layout.")
-    return Folders(in_order(group.domain for group in groups), samples, empty)
+    return Dataset(in_order(group.domain for group in groups), samples, empty)
 
 
 def _tree(root: Path) -> dict[Path, list[Path]]:
@@ -105,7 +109,7 @@ def _settle_layout(root: Path, tree: dict[Path, list[Path]], domains: set[str], 
         raise DgdeployError(
             f"No folder in {root} is named after a class", f"Name the class folders {listing(in_order(classes))}."
         )
-    if SPLIT_NAMES.issuperset(map(str.casefold, outer)):
+    if are_splits(outer):
         raise DgdeployError(
             f"The folders in {root} ({listing(outer)}) are splits, not domains",
             "Give the training folder as DATA, and the validation folder as --val.",

@@ -47,7 +47,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Folders:
+class Dataset:
     domains: list[str]
     samples: list[Sample]  # what each domain is scored on
     empty: list[Sample] = field(default_factory=list)  # class folders with no image in them

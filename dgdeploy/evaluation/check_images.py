@@ -16,7 +16,7 @@ from dgdeploy.data.folders import read_folders
 from dgdeploy.data.patterns import generated_images
 from dgdeploy.data.pixels import load_many
 from dgdeploy.data.run_images import RUN_IMAGES, ListedImage, read_run_images
-from dgdeploy.data.samples import Folders, Sample, canonical
+from dgdeploy.data.samples import Dataset, Sample, canonical
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.manifest import ClassifierInfo, Preprocessing
 
@@ -57,9 +57,13 @@ def outside_targets(data: Path, info: ClassifierInfo) -> list[CheckImage]:
         return set(info.target_domains).isdisjoint(map(canonical, names))
 
     if described := _described(data):
-        samples = [*described.trainable, *described.validation]
+        samples = [*described.trainable, *described.validation] or described.samples
         # A table with no domain column may still point into a target's folder.
-        kept = [_checked(s, info.classes) for s in samples if allowed(s.domain, *s.path.parts[-3:-1])]
+        kept = [
+            _checked(s, info.classes)
+            for s in samples
+            if s.domain in info.source_domains or allowed(s.domain, *_folders_between(data, s.path))
+        ]
     else:
         # The folder may be a domain or a class inside one, and a link has two names.
         above = [*Path(os.path.abspath(data)).parts[-2:], *data.resolve().parts[-2:]]  # noqa: PTH100
@@ -105,11 +109,17 @@ def readable(images: Sequence[CheckImage], preprocessing: Preprocessing) -> tupl
     return [image for image, _ in kept], np.stack([pixels for _, pixels in kept])
 
 
-def _described(data: Path) -> Folders | None:
+def _described(data: Path) -> Dataset | None:
     """Loose images need no labels here, so other files among them are passed over."""
     if data.is_dir() and any(is_image_name(entry.name) for entry in entries(data)):
         return None
     return read_described(data)
+
+
+def _folders_between(data: Path, image: Path) -> list[str]:
+    """The two folders nearest to an image, and any others that it does not share with DATA."""
+    parents, shared = image.absolute().parents, set(data.absolute().parents)
+    return [folder.name for depth, folder in enumerate(parents) if depth < 2 or folder not in shared]
 
 
 def _checked(sample: Sample, classes: Collection[str]) -> CheckImage:

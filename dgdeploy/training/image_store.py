@@ -8,8 +8,8 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from dgdeploy.data.folders import Sample
 from dgdeploy.data.pixels import load_many
+from dgdeploy.data.samples import Sample
 from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import Preprocessing
 from dgdeploy.progress import progress

@@ -1,6 +1,5 @@
 """Which images train, which validate, and which are never read."""
 
-import hashlib
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -8,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dgdeploy.choices import Layout
-from dgdeploy.data.copies import content_digest, copies_among
+from dgdeploy.data.copies import copies_among, samples_digest
 from dgdeploy.data.datasets import read_dataset
 from dgdeploy.data.datasets.names import stored_name
 from dgdeploy.data.run_images import ListedImage, RunImages
-from dgdeploy.data.samples import Folders, Sample, in_order
+from dgdeploy.data.samples import Dataset, Sample, in_order
 from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.tables import format_table
@@ -44,9 +43,7 @@ class Split:
         return in_order(sample.domain for sample in self.held_out)
 
     def digest(self) -> str:
-        """Changes when an image is added, removed, relabelled or resized on disk, but not when the data moves."""
-        parts = [list(map(_identity, samples)) for samples in (self.training, self.validation)]
-        return hashlib.sha256(ascii(parts).encode()).hexdigest()
+        return samples_digest(self.training, self.validation)
 
     def run_images(self) -> RunImages:
         return RunImages(digest=self.digest(), training=_listed(self.training), validation=_listed(self.validation))
@@ -79,28 +76,30 @@ def split_data(
     if val and val_domain:
         raise DgdeployError("Both --val and --val-domain were given", "Choose one.")
     validators = [val_domain] if val_domain else []
-    folders = read_dataset(data, layout, domains=[*targets, *sources, *validators])
-    targets, sources, validators = map(folders.require_domains, (targets, sources, validators))
+    dataset = read_dataset(data, layout, domains=[*targets, *sources, *validators])
+    targets, sources, validators = map(dataset.require_domains, (targets, sources, validators))
     if twice := [name for name, count in Counter([*targets, *sources, *validators]).items() if count > 1]:
         raise DgdeployError(
             f"The domain {twice[0]!r} has two roles", "Make it a source, a target or the validation domain."
         )
-    test_only = folders.test_only
+    test_only = dataset.test_only
     if untrainable := [name for name in sources if name in test_only]:
         raise DgdeployError(f"The domain {untrainable[0]!r} has only test images", "Train on another one.")
-    sources = sources or [name for name in folders.domains if name not in {*targets, *validators, *test_only}]
+    sources = sources or [name for name in dataset.domains if name not in {*targets, *validators, *test_only}]
     if not sources:
         raise DgdeployError("No domain is left to train on", "Hold out fewer domains.")
-    _require_no_empty_class(folders, sources)
-    training = [sample for sample in folders.trainable if sample.domain in sources]
+    _require_no_empty_class(dataset, sources)
+    training = [sample for sample in dataset.trainable if sample.domain in sources]
     used = {*sources, *validators}
-    held_out = [sample for sample in folders.samples if sample.domain not in used]
+    held_out = [sample for sample in dataset.samples if sample.domain not in used]
     if val:
-        training, validation = with_own_validation(training, held_out, val)
+        # A target's own training and validation lists are no more fit to validate on than its test list.
+        unscored = [sample for sample in [*(dataset.training or ()), *dataset.validation] if sample.domain not in used]
+        training, validation = with_own_validation(training, held_out + unscored, val)
     elif validators:
-        validation = [sample for sample in folders.samples if sample.domain in validators]
+        validation = [sample for sample in dataset.samples if sample.domain in validators]
     else:
-        training, validation = with_source_validation(training, folders.validation, recipe)
+        training, validation = with_source_validation(training, dataset.validation, recipe)
     split = Split(training, validation, held_out)
     require_trainable(split)
     _report_leaks(split)
@@ -121,12 +120,6 @@ def require_trainable(split: Split) -> None:
         )
 
 
-def _identity(sample: Sample) -> tuple[str, str, str, int | str]:
-    # Unlike a file, an image in an array has the same size whatever it shows.
-    mark = content_digest(sample.source) if sample.stack else sample.path.stat().st_size
-    return sample.domain, sample.label, sample.path.name, mark
-
-
 def _listed(samples: Sequence[Sample]) -> list[ListedImage]:
     return [
         ListedImage(path=stored_name(sample), domain=sample.domain, label=sample.label)
@@ -134,8 +127,8 @@ def _listed(samples: Sequence[Sample]) -> list[ListedImage]:
     ]
 
 
-def _require_no_empty_class(folders: Folders, sources: Collection[str]) -> None:
-    for group in folders.empty:
+def _require_no_empty_class(dataset: Dataset, sources: Collection[str]) -> None:
+    for group in dataset.empty:
         if group.domain in sources:
             raise DgdeployError(f"The class folder {group.path} has no images", "Add images to it, or remove it.")
 
@@ -144,7 +137,10 @@ def _report_leaks(split: Split) -> None:
     """Copies stay in training: to drop them would let a target choose the training images."""
     if shared := ({s.group for s in split.training} & {s.group for s in split.validation}) - {""}:
         log.warning("Leak: the chosen validation images share groups with training: %s", listing(in_order(shared)))
-    if leaks := list(copies_among([*split.training, *split.validation], split.held_out)):
+    used = [*split.training, *split.validation]
+    if shared := ({s.group for s in used} & {s.group for s in split.held_out}) - {""}:
+        log.warning("Leak: a held-out domain shares groups with the sources: %s", listing(in_order(shared)))
+    if leaks := list(copies_among(used, split.held_out)):
         log.warning(
             "Leak: %d source image(s) are also in a held-out domain, which flatters its score: %s",
             len(leaks),

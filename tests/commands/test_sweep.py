@@ -89,7 +89,9 @@ def test_a_cell_is_an_ordinary_run_with_the_score_that_eval_gives(cli, workspace
     assert weights[0] == weights[1]
     with Classifier.load("alone", device="cpu") as classifier:
         accuracy = evaluate(classifier, "data").domains["ink"].accuracy
-    assert result["scores"]["a/without-ink/seed-1"]["domains"] == {"ink": {"accuracy": accuracy, "count": 12}}
+    assert result["scores"]["a/without-ink/seed-1"]["domains"] == {
+        "ink": {"accuracy": accuracy, "count": 12, "left_out": 0}
+    }
     assert (result["rows"][0]["average"]["seeds"], called) == (2, [])
 
 
@@ -137,6 +139,30 @@ def test_force_with_other_settings_drops_the_whole_row_but_not_the_users_files(c
     assert "*a was run with steps=3" in cli(*INK.split(), "--steps", 3, "--seeds", 2).stdout
     assert [json.loads(file.read_text())["steps"] for file in runs.glob("*/result.json")] == [3, 3]
     assert (runs / "seed-1/notes.txt").read_text() == "mine"
+
+
+def test_a_copied_or_renamed_recipe_folder_is_not_a_row(cli, workspace, called):
+    (workspace / "out/a").rename(workspace / "out/a-old")
+    assert cli(*INK.split(), "--steps", 3).status == 0
+    table = (workspace / "out/leave-one-out.txt").read_text(encoding="utf-8")
+    assert [line.split()[0] for line in table.partition("\n\n")[0].splitlines()] == ["recipe", "a*"]
+
+
+def test_a_table_with_gaps_is_swept_and_they_are_noted(cli, workspace, called):
+    rows = [f"{file},{file.parent.name},{file.parts[-3]}," for file in sorted(workspace.glob("data/*/*/*"))]
+    rows += ["gone.png,bars,day,", "lost.png,bars,ink,", "data/new.png,rings,ink,"]
+    text = "\n".join(["path,label,domain,group", *rows])
+    (workspace / "labels.csv").write_text(text)
+    arguments = [*INK.replace("data", "labels.csv").split(), "--out", "new"]
+    status, stdout, _ = cli(*arguments)
+    assert (status, "up to 2 of ink" in stdout) == (0, True)
+    (workspace / "labels.csv").write_text(text.replace(",day,", ",day,part-1"))
+    assert "images of day have changed" in cli(*arguments).stderr
+
+
+def test_choosing_on_validation_shows_no_target_score_in_json_either(cli, workspace):
+    result = json.loads(cli(*INK.split(), "--metric", "validation", "--json").stdout)
+    assert list(result["scores"]["a/without-ink/seed-0"]) == ["val_accuracy"]
 
 
 def test_a_cell_that_another_command_holds_is_left_until_last(cli, workspace, monkeypatch):

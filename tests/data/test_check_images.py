@@ -40,3 +40,13 @@ def test_calibration_never_gets_a_target(arrays, tiny_data):
 def test_loose_images_are_taken_whatever_lies_beside_them(arrays):
     (arrays / "1.png").touch()
     assert [image.source for image in check_images.for_parity(arrays, None, CLASSES, None)] == [arrays / "1.png"]
+
+
+def test_a_tables_paths_count_only_where_it_names_no_source(tmp_path):
+    (image := tmp_path / "ink/bars/may/1.png").parent.mkdir(parents=True)
+    image.touch()
+    (tmp_path / "t.csv").write_text(f"path,label\n{image},bars")
+    with pytest.raises(DgdeployError, match="calibration must not see"):
+        check_images.outside_targets(tmp_path / "t.csv", INFO)
+    np.savez(tmp_path / "ink/day", images=np.zeros((2, 4, 4), np.uint8), labels=["bars", "discs"])
+    assert len(check_images.outside_targets(tmp_path / "ink/day.npz", INFO)) == 2

@@ -4,7 +4,8 @@ import pytest
 
 from dgdeploy.data.datasets import read_dataset
 from dgdeploy.data.discovery import expand
-from dgdeploy.data.folders import in_order, read_folders
+from dgdeploy.data.folders import read_folders
+from dgdeploy.data.samples import in_order
 from dgdeploy.errors import DgdeployError
 
 

@@ -2,12 +2,14 @@ import re
 import shutil
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dgdeploy.data.copies import copies_among
 from dgdeploy.data.samples import Sample
 from dgdeploy.errors import DgdeployError
 from dgdeploy.training import load_recipe
@@ -122,3 +124,16 @@ def test_the_groups_of_a_table_reach_the_split(tiny_data, tmp_path, caplog):
     (tmp_path / "val.csv").write_text("path,label,group\n" + rows[0])
     split_data(tmp_path / "labels.csv", load_recipe(), val=tmp_path / "val.csv")
     assert "share groups with training: day0" in caplog.text
+
+
+def test_a_group_in_a_source_and_a_target_is_reported(tiny_data, tmp_path, caplog):
+    rows = [f"{f},{f.parent.name},{f.parts[-3]},{'p7' * f.stem.endswith('7')}" for f in tiny_data.glob("*/*/*")]
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label,domain,group", *rows]))
+    split_data(tmp_path / "labels.csv", load_recipe(), targets=["ink"])
+    assert "shares groups with the sources: p7" in caplog.text
+
+
+def test_a_target_file_that_may_not_be_read_stops_nothing(tiny_data, monkeypatch):
+    monkeypatch.setattr(Path, "read_bytes", mock.Mock(side_effect=PermissionError))
+    samples = [Sample(next(tiny_data.glob("ink/*/*")), "ink", "bars")]
+    assert not list(copies_among(samples, samples))

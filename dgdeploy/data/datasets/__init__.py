@@ -6,14 +6,15 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dgdeploy.choices import Layout
+from dgdeploy.data.datasets.agreement import check_agreement
 from dgdeploy.data.datasets.cifar import find_cifar, read_cifar
 from dgdeploy.data.datasets.digits import find_digits, folders_of_mnist_m, read_digits
 from dgdeploy.data.datasets.label_table import read_label_table
 from dgdeploy.data.datasets.npz import read_npz
-from dgdeploy.data.datasets.split_lists import read_split_lists, split_lists_among
+from dgdeploy.data.datasets.split_lists import LIST_NAME, read_split_lists, split_lists_among
 from dgdeploy.data.discovery import entries, require_folder
-from dgdeploy.data.folders import image_folders, read_folders
-from dgdeploy.data.samples import Folders, canonical, in_order
+from dgdeploy.data.folders import are_splits, image_folders, read_folders
+from dgdeploy.data.samples import Dataset, canonical, in_order
 from dgdeploy.errors import DgdeployError, listing
 
 log = logging.getLogger(__name__)
@@ -24,12 +25,27 @@ ARRAYS_SUFFIX = ".npz"
 
 def read_dataset(
     data: Path, layout: Layout | None = None, *, domains: Collection[str] = (), classes: Collection[str] = ()
-) -> Folders:
+) -> Dataset:
     """List DATA without decoding its images. `layout`, `domains` and `classes` say how to read plain folders."""
-    return read_described(data, layout) or read_folders(data, layout, domains=domains, classes=classes)
+    if described := read_described(data, layout):
+        if not (domains or classes) and len(described.domains) > 1 and are_splits(described.domains):
+            raise DgdeployError(
+                f"The domains in {data} ({listing(described.domains)}) look like splits",
+                "Give the training file as DATA and the validation file as --val, or name a --source.",
+            )
+        check_agreement([*described.samples, *(described.training or ()), *described.validation])
+        return described
+    if not layout and (unused := [entry.name for entry in entries(data) if _may_hold_labels(entry.name)]):
+        log.info(
+            "Reading the folders in %s, not %s. To use a table or an array, name it as DATA; "
+            "to use lists, move them to a folder of their own and name that",
+            data,
+            listing(unused, 3),
+        )
+    return read_folders(data, layout, domains=domains, classes=classes)
 
 
-def read_described(data: Path, layout: Layout | None = None) -> Folders | None:
+def read_described(data: Path, layout: Layout | None = None) -> Dataset | None:
     """DATA whose files state its labels, or None where only its folder names can."""
     if not data.is_dir() and (data.exists() or data.suffix.lower() in {*TABLE_SUFFIXES, ARRAYS_SUFFIX}):
         return _read_file(data)
@@ -48,7 +64,11 @@ def read_described(data: Path, layout: Layout | None = None) -> Folders | None:
         log.info("Following the split lists in %s; --layout reads its folders instead", data)
         if unlisted := in_order(trees - listed):
             log.warning("Leaving out %s, for which there are no lists", listing(unlisted))
-        return read_split_lists(lists)
+        try:
+            return read_split_lists(lists)
+        except DgdeployError as error:
+            remedy = f"{error.remedy} To read the folders instead, move the lists away."
+            raise DgdeployError(error.cause, remedy) from error
     if bool(lists) + len(cifars) + bool(digits or archives) > 1:
         first_files = [*(one.file for one in lists[:1]), *(one.corrupted or one.clean for one in cifars)]
         held = [path.relative_to(data) for path in [*first_files, *[*digits.values(), *archives][:1]]]
@@ -60,7 +80,11 @@ def read_described(data: Path, layout: Layout | None = None) -> Folders | None:
     return _together([read_digits(digits), read_npz(archives)], data)
 
 
-def _read_file(file: Path) -> Folders:
+def _may_hold_labels(name: str) -> bool:
+    return name.lower().endswith((*TABLE_SUFFIXES, ARRAYS_SUFFIX)) or bool(LIST_NAME.fullmatch(name))
+
+
+def _read_file(file: Path) -> Dataset:
     if not file.exists():
         raise DgdeployError(f"The file {file} does not exist", "Check its path.")
     if file.suffix.lower() == ARRAYS_SUFFIX:
@@ -70,11 +94,11 @@ def _read_file(file: Path) -> Folders:
     raise DgdeployError(f"{file} is a file, not a folder", "Name its folder, or a .csv, .tsv or .npz file.")
 
 
-def _together(parts: Sequence[Folders], data: Path) -> Folders:
+def _together(parts: Sequence[Dataset], data: Path) -> Dataset:
     domains = Counter(domain for part in parts for domain in part.domains)
     if twice := [domain for domain, count in domains.items() if count > 1]:
         raise DgdeployError(f"{data} holds the domain {twice[0]!r} in two forms", "Move one of them away.")
-    return Folders(
+    return Dataset(
         in_order(domains),
         [sample for part in parts for sample in part.samples],
         training=[sample for part in parts for sample in part.trainable],

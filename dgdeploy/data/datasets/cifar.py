@@ -8,7 +8,7 @@ import numpy as np
 
 from dgdeploy.data.datasets.torchvision_readers import cifar, reading
 from dgdeploy.data.discovery import entries
-from dgdeploy.data.samples import Folders, ImageStack, Sample, in_order, stacked_samples
+from dgdeploy.data.samples import Dataset, ImageStack, Sample, in_order, stacked_samples
 from dgdeploy.errors import DgdeployError
 
 CLEAN = "clean"
@@ -40,7 +40,7 @@ def find_cifar(data: Path) -> list[Cifar]:
     return found
 
 
-def read_cifar(found: Cifar) -> Folders:
+def read_cifar(found: Cifar) -> Dataset:
     if not found.clean.is_dir():
         raise DgdeployError(
             f"{found.corrupted} does not name its classes, and {found.clean}, which does, is missing",
@@ -50,7 +50,7 @@ def read_cifar(found: Cifar) -> Folders:
     scored, _ = _clean_samples(found, train=False)
     if found.corrupted:
         scored += _corrupted_samples(found.corrupted, classes, block=len(scored))
-    return Folders(in_order(sample.domain for sample in scored), scored, training=training)
+    return Dataset(in_order(sample.domain for sample in scored), scored, training=training)
 
 
 def _clean_samples(found: Cifar, *, train: bool) -> tuple[list[Sample], list[str]]:

@@ -1,5 +1,6 @@
 """MNIST, SVHN, USPS, MNIST-M and SYN, in the files that their publishers give. Classes are named 0 to 9."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -7,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dgdeploy.data.datasets.listings import is_file
 from dgdeploy.data.datasets.split_lists import read_entries
 from dgdeploy.data.datasets.torchvision_readers import idx_array, reading, svhn_images, usps
-from dgdeploy.data.discovery import subfolders
-from dgdeploy.data.samples import Folders, ImageStack, Sample, in_order, stacked_samples
+from dgdeploy.data.discovery import is_file, subfolders
+from dgdeploy.data.samples import Dataset, ImageStack, Sample, in_order, stacked_samples
 from dgdeploy.errors import DgdeployError
 
 MNIST_TRAINING_IMAGES = 10_000  # the first ones, as in the papers on single-source generalisation
+LOOKALIKES = re.compile(r"fashion|kmnist|kuzushiji", re.IGNORECASE)  # published under MNIST's file names
 
 DigitFiles = Mapping[tuple[str, str], Path]  # by domain and part
 
@@ -60,17 +61,19 @@ DIGIT_SETS = {
 
 def find_digits(data: Path) -> DigitFiles:
     """The files lie in DATA or one folder down, or deeper where torchvision and DomainBed put MNIST."""
-    places = [top / below for top in [data, *subfolders(data)] for below in ("", "raw", "MNIST/raw")]
+    tops = [data, *(folder for folder in subfolders(data) if not LOOKALIKES.search(folder.name))]
+    places = [top / below for top in tops for below in ("", "raw", "MNIST/raw")]
     found: dict[tuple[str, str], Path] = {}
     for place in filter(Path.is_dir, places):
         for domain, published in DIGIT_SETS.items():
             for part, name in (("train", published.train), ("test", published.test)):
                 for file in filter(is_file, (place / (name + ending) for ending in published.endings)):
-                    found.setdefault((domain, part), file)
+                    if not (first := found.setdefault((domain, part), file)).parent.samefile(place):
+                        raise DgdeployError(f"Both {first} and {file} could be {domain}", "Move one of them away.")
     return found
 
 
-def read_digits(files: DigitFiles) -> Folders:
+def read_digits(files: DigitFiles) -> Dataset:
     training: list[Sample] = []
     scored: list[Sample] = []
     for (domain, part), file in sorted(files.items()):
@@ -79,7 +82,7 @@ def read_digits(files: DigitFiles) -> Folders:
             training += samples[:MNIST_TRAINING_IMAGES] if domain == "mnist" else samples
         if part == "test" or (domain, "test") not in files:
             scored += samples
-    return Folders(in_order(domain for domain, _ in files), scored, training=training)
+    return Dataset(in_order(domain for domain, _ in files), scored, training=training)
 
 
 def folders_of_mnist_m(files: DigitFiles) -> Iterable[Path]:

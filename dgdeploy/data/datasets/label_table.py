@@ -1,18 +1,25 @@
 """A CSV file with a row per image: path, label, and optionally domain and group."""
 
 import csv
+import logging
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dgdeploy.data.datasets.listings import each_once, is_file, listed_path, read_lines
-from dgdeploy.data.samples import Folders, Sample, canonical, in_order, require_one_spelling
-from dgdeploy.errors import DgdeployError, first_line
+from dgdeploy.data.datasets.listings import each_once, listed_path, read_lines
+from dgdeploy.data.discovery import is_file
+from dgdeploy.data.samples import Dataset, Sample, canonical, in_order, require_one_spelling
+from dgdeploy.errors import DgdeployError, first_line, listing
+from dgdeploy.tables import printable
+
+log = logging.getLogger(__name__)
 
 COLUMNS = ("path", "label", "domain", "group")
 DELIMITERS = ",;\t"
+FAILED_FORMULA = re.compile(r"#(N/A|NV|[A-Z]{3,}[!?]|DIV/0!)")  # as a spreadsheet writes it
 
 
-def read_label_table(file: Path) -> Folders:
+def read_label_table(file: Path) -> Dataset:
     try:
         samples = each_once(_samples(file), file)
     except csv.Error as error:
@@ -24,19 +31,19 @@ def read_label_table(file: Path) -> Folders:
             f"None of the images in {file} exists, such as {samples[0].path}",
             "Write each path in full, or relative to the table's own folder.",
         )
-    require_one_spelling("domains", (sample.domain for sample in samples))
-    require_one_spelling("classes", (sample.label for sample in samples))
     require_one_spelling("groups", (sample.group for sample in samples))
-    return Folders(in_order(sample.domain for sample in samples), samples)
+    return Dataset(in_order(sample.domain for sample in samples), samples)
 
 
 def _samples(file: Path) -> Iterator[Sample]:
     lines = read_lines(file)
     header_line, delimiter, header = _header(lines, file)
+    if unused := [name for name in header if name and name not in COLUMNS]:  # one may be a misnamed domain or group
+        log.info("Not using these columns of %s: %s", file, printable(listing(unused)))
     rows = csv.reader(lines[header_line:], delimiter=delimiter, skipinitialspace=True, strict=True)
     for row in rows:
         cells = [cell.strip() for cell in row]
-        if not any(cells):
+        if not any(cells) or _names(cells) == header:  # tables that were joined repeat their header
             continue
         place = f"Line {header_line + rows.line_num} of {file}"
         if any(cells[len(header) :]):
@@ -45,6 +52,9 @@ def _samples(file: Path) -> Iterator[Sample]:
         for column in ("path", "label", "domain"):
             if column in header and not named.get(column):
                 raise DgdeployError(f"{place} has no {column}", "Fill it in, or remove the row.")
+        for column in COLUMNS:
+            if FAILED_FORMULA.fullmatch(cell := named.get(column, "")):
+                raise DgdeployError(f"{place} has {cell} as its {column}", "Correct the formula, or remove the row.")
         yield Sample(
             listed_path(file.parent, named["path"]),
             canonical(named.get("domain", file.stem)),
@@ -53,12 +63,15 @@ def _samples(file: Path) -> Iterator[Sample]:
         )
 
 
+def _names(cells: Sequence[str]) -> list[str]:
+    return [cell.lstrip("\ufeff").strip().casefold() for cell in cells]
+
+
 def _header(lines: Sequence[str], file: Path) -> tuple[int, str, list[str]]:
     """Its line number, its delimiter and its names. What stands above it is a title."""
     for number, line in enumerate(lines, 1):
         for delimiter in DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            names = [cell.strip().casefold() for cell in cells]
+            names = _names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
             if "path" in names and "label" in names:
                 if twice := [name for name in COLUMNS if names.count(name) > 1]:
                     raise DgdeployError(f"{file} has two columns named {twice[0]}", "Rename one of them.")

@@ -1,11 +1,13 @@
 """What label tables and split lists share: text from any editor, paths from any system, and repeated rows."""
 
+import codecs
 import logging
 import os
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
+from dgdeploy.data.discovery import is_file
 from dgdeploy.data.samples import Sample
 from dgdeploy.errors import DgdeployError
 
@@ -13,8 +15,10 @@ log = logging.getLogger(__name__)
 
 
 def read_lines(file: Path) -> list[str]:
+    with file.open("rb") as start:  # UTF-16 is what Windows PowerShell's > and Excel's "Unicode Text" write
+        encoding = "utf-16" if start.read(2) in {codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE} else "utf-8-sig"
     try:
-        with file.open(encoding="utf-8-sig") as text:
+        with file.open(encoding=encoding) as text:
             return list(text)
     except UnicodeDecodeError as error:
         raise DgdeployError(f"{file} is not UTF-8 text", "Save it as UTF-8 (in a spreadsheet, CSV UTF-8).") from error
@@ -27,10 +31,6 @@ def listed_path(folder: Path, text: str) -> Path:
     # A copy from or to a Mac changes how the accents in a file's name are composed.
     spellings = [text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)]
     return folder / next((one for one in spellings if is_file(folder / one)), text)
-
-
-def is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 - Path's own raises for a name that is too long or a closed folder
 
 
 def each_once(samples: Iterable[Sample], file: Path) -> list[Sample]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dgdeploy.data.datasets import ARRAYS_SUFFIX, read_described
-from dgdeploy.data.datasets.listings import is_file
+from dgdeploy.data.discovery import is_file
 from dgdeploy.data.samples import ROW_MARK, Sample
 from dgdeploy.errors import DgdeployError
 

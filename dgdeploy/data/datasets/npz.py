@@ -11,15 +11,7 @@ from tokenize import TokenError
 import numpy as np
 from numpy.lib import format as npy
 
-from dgdeploy.data.samples import (
-    Folders,
-    ImageStack,
-    Sample,
-    canonical,
-    in_order,
-    require_one_spelling,
-    stacked_samples,
-)
+from dgdeploy.data.samples import Dataset, ImageStack, Sample, canonical, in_order, stacked_samples
 from dgdeploy.errors import DgdeployError, first_line, listing
 
 HOW_TO_SAVE = "Save it with numpy.savez(file, images=uint8 (count, height, width[, 3]), labels=integers or strings)."
@@ -37,11 +29,9 @@ DAMAGE = (
 )
 
 
-def read_npz(files: Sequence[Path]) -> Folders:
+def read_npz(files: Sequence[Path]) -> Dataset:
     samples = [sample for file in files for sample in _samples(file)]
-    require_one_spelling("domains", (sample.domain for sample in samples))
-    require_one_spelling("classes", (sample.label for sample in samples))
-    return Folders(in_order(sample.domain for sample in samples), samples)
+    return Dataset(in_order(sample.domain for sample in samples), samples)
 
 
 def _array(file: Path, name: str) -> np.ndarray:
@@ -67,8 +57,11 @@ def _samples(file: Path) -> list[Sample]:
 
 def _class_names(labels: np.ndarray, file: Path) -> list[str]:
     if labels.dtype.kind in "SU":
-        names = [canonical(x.decode(errors="replace") if isinstance(x, bytes) else x) for x in labels.tolist()]
-        if not all(map(str.strip, names)):
+        try:
+            names = [canonical(x.decode() if isinstance(x, bytes) else x).strip() for x in labels.tolist()]
+        except UnicodeDecodeError as error:
+            raise DgdeployError(f"The labels in {file} are not UTF-8", "Save them as str, not bytes.") from error
+        if not all(names):
             raise DgdeployError(f"Some labels in {file} have no name", "Label those images, or remove them.")
         return names
     if labels.dtype.kind in "iubf" and np.isfinite(labels).all() and (labels % 1 == 0).all():

@@ -3,13 +3,14 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dgdeploy.data.datasets.listings import each_once, is_file, listed_path, read_lines
-from dgdeploy.data.discovery import is_image_name, subfolders
-from dgdeploy.data.samples import Folders, Sample, canonical, in_order, require_one_spelling
+from dgdeploy.data.datasets.class_numbers import with_class_names
+from dgdeploy.data.datasets.listings import each_once, listed_path, read_lines
+from dgdeploy.data.discovery import is_file, is_image_name, subfolders
+from dgdeploy.data.samples import Dataset, Sample, canonical, in_order
 from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
 
@@ -38,12 +39,22 @@ def split_lists_among(files: Iterable[Path]) -> list[SplitList]:
     ]
 
 
-def read_split_lists(lists: Sequence[SplitList]) -> Folders:
+def read_split_lists(lists: Sequence[SplitList]) -> Dataset:
+    files: dict[tuple[str, str], Path] = {}
+    for one in lists:
+        if (other := files.setdefault((one.domain, one.part), one.file)) != one.file:
+            raise DgdeployError(f"Both {other} and {one.file} are {one.part} lists of {one.domain}", "Move one away.")
     entries = {one: read_entries(one.file) for one in lists}
     root = _image_root(lists[0].file.parent, [path for e in entries.values() for path, _ in spread(e, PROBED_PATHS)])
+    numbered = {
+        one.file: each_once((Sample(listed_path(root, path), one.domain, number) for path, number in listed), one.file)
+        for one, listed in entries.items()
+    }
+    named = with_class_names(numbered)
     parts: dict[str, list[Sample]] = defaultdict(list)
     missing: dict[Path, None] = {}
-    for one, samples in _labelled(entries, root).items():
+    for one in lists:
+        samples = named[one.file]
         absent = dict.fromkeys(sample.path for sample in samples if not is_file(sample.path))
         if len(absent) == len(samples):
             raise DgdeployError(f"None of the images in {one.file} is in {root}", "Add them, or remove the list.")
@@ -55,9 +66,7 @@ def read_split_lists(lists: Sequence[SplitList]) -> Folders:
     training = [sample for sample in parts["train"] if sample not in validating]
     tested = {one.domain for one in lists if one.part == "test"}
     scored = parts["test"] + [sample for sample in training + parts["val"] if sample.domain not in tested]
-    require_one_spelling("domains", (one.domain for one in lists))
-    require_one_spelling("classes", (sample.label for samples in parts.values() for sample in samples))
-    return Folders(in_order(one.domain for one in lists), scored, training=training, validation=parts["val"])
+    return Dataset(in_order(one.domain for one in lists), scored, training=training, validation=parts["val"])
 
 
 def read_entries(file: Path) -> list[Entry]:
@@ -95,28 +104,3 @@ def _image_root(folder: Path, paths: Sequence[str]) -> Path:
         )
     log.info("The listed images are in %s", roots[0])
     return roots[0]
-
-
-def _labelled(entries: Mapping[SplitList, Sequence[Entry]], root: Path) -> dict[SplitList, list[Sample]]:
-    """Classes take the names of their folders, or their numbers where a list's images all share one folder."""
-    numbered = {
-        one: each_once((Sample(listed_path(root, path), one.domain, number) for path, number in listed), one.file)
-        for one, listed in entries.items()
-    }
-    if any(len({s.path.parent for s in some}) == 1 < len({s.label for s in some}) for some in numbered.values()):
-        return numbered
-    return {one: _named_after_folders(samples, one.file) for one, samples in numbered.items()}
-
-
-def _named_after_folders(samples: Sequence[Sample], file: Path) -> list[Sample]:
-    named = [Sample(sample.path, sample.domain, canonical(sample.path.parent.name)) for sample in samples]
-    pairs = list(dict.fromkeys((one.label, other.label) for one, other in zip(named, samples, strict=True)))
-    for side in (0, 1):
-        first: dict[str, tuple[str, str]] = {}
-        for pair in pairs:
-            if (other := first.setdefault(pair[side], pair)) != pair:
-                raise DgdeployError(
-                    "In {}, the folder {!r} has the number {} and the folder {!r} has {}".format(file, *other, *pair),
-                    "Give each class folder one number of its own.",
-                )
-    return named

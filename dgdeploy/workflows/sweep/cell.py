@@ -1,12 +1,14 @@
 """One recipe, trained on one split with one seed, and scored on the held-out domains."""
 
 import logging
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from dgdeploy.choices import Layout
+from dgdeploy.data.datasets import read_dataset
 from dgdeploy.errors import CheckFailedError, listing
 from dgdeploy.evaluation.accuracy import evaluate
 from dgdeploy.files import write_text
@@ -26,6 +28,7 @@ SCORE = "score.json"
 class DomainScore(Record):
     accuracy: float
     count: int
+    left_out: int = 0  # images that are unreadable, or of a class that the sources lack
 
 
 class Score(Record):
@@ -90,7 +93,13 @@ def _score(cell: Cell, targets: list[str], device: str) -> dict[str, DomainScore
         raise CheckFailedError(
             f"No image of {listing(lacking)} could be scored", "Check its images and classes, or leave it out."
         )
-    return {name: DomainScore(accuracy=found[name].accuracy, count=found[name].count) for name in targets}
+    sizes = Counter(s.domain for s in read_dataset(cell.data, cell.layout, domains=cell.split.sources).samples)
+    return {
+        name: DomainScore(
+            accuracy=found[name].accuracy, count=found[name].count, left_out=sizes[name] - found[name].count
+        )
+        for name in targets
+    }
 
 
 def read_score(run: Path) -> Score | None:

@@ -113,7 +113,9 @@ class SweepFolder:
         return RecipeFolder(self.path / folder_name(recipe))
 
     def plans(self) -> list[Plan]:
-        return [plan for folder in sorted(self.path.glob("*/")) if (plan := RecipeFolder(folder).plan())]
+        """A folder that the user copied or renamed is left out: its plan would describe another folder's scores."""
+        found = ((folder, RecipeFolder(folder).plan()) for folder in sorted(self.path.glob("*/")))
+        return [plan for folder, plan in found if plan and folder == self.of(plan.recipe).path]
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dgdeploy.choices import Layout, Protocol
+from dgdeploy.data.copies import samples_digest
 from dgdeploy.data.datasets import read_dataset
-from dgdeploy.data.samples import Folders
+from dgdeploy.data.samples import Dataset, Sample
 from dgdeploy.errors import DgdeployError
 from dgdeploy.training import Recipe, load_recipe
 from dgdeploy.training.recipe import built_in_recipes
 from dgdeploy.training.run_folder import SETTINGS_THAT_LEAVE_WEIGHTS_ALONE
-from dgdeploy.training.split import Split, split_data
+from dgdeploy.training.split import split_data
 from dgdeploy.training.train import checked_network
 from dgdeploy.workflows.sweep.cell import Cell
 from dgdeploy.workflows.sweep.folder import Plan, PlannedSplit, SweepFolder
@@ -98,16 +99,15 @@ def _by_name(recipes: Sequence[str | os.PathLike[str]]) -> dict[str, str]:
     return named
 
 
-def _digests(dataset: Folders, splits: Sequence[DomainSplit]) -> dict[str, str]:
-    by_domain: dict[str, Split] = defaultdict(lambda: Split([], [], []))
-    for sample in [*dataset.samples, *(dataset.training or ())]:
-        by_domain[sample.domain].training.append(sample)
-    for sample in dataset.validation:
-        by_domain[sample.domain].validation.append(sample)
+def _digests(dataset: Dataset, splits: Sequence[DomainSplit]) -> dict[str, str]:
+    by_domain: dict[str, tuple[list[Sample], list[Sample]]] = defaultdict(lambda: ([], []))
+    for part, samples in enumerate(([*dataset.samples, *(dataset.training or ())], dataset.validation)):
+        for sample in samples:
+            by_domain[sample.domain][part].append(sample)
     used = dict.fromkeys(name for split in splits for name in (*split.sources, *split.targets))
     if empty := [name for name in used if name not in by_domain]:
         raise DgdeployError(f"The domain {empty[0]!r} has no images", "Add some, or remove it.")
-    return {name: by_domain[name].digest() for name in used}
+    return {name: samples_digest(*by_domain[name]) for name in used}
 
 
 def _differences(named: Recipe, used: Recipe) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from dgdeploy.choices import Protocol, require_choice
-from dgdeploy.data.samples import Folders
+from dgdeploy.data.samples import Dataset
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.manifest import Record
 
@@ -24,7 +24,7 @@ class DomainSplit(Record):
 
 
 def choose_splits(
-    dataset: Folders, protocol: Protocol | None, sources: Collection[str], targets: Collection[str]
+    dataset: Dataset, protocol: Protocol | None, sources: Collection[str], targets: Collection[str]
 ) -> list[DomainSplit]:
     """Named `sources` are the only domains that train, and named `targets` the only ones that are scored."""
     sources, targets = dataset.require_domains(sources), dataset.require_domains(targets)

@@ -43,6 +43,7 @@ class Row:
     average: Figure | None  # over the seeds that have every column
     validation: Figure | None  # the same average, of source-validation accuracy
     paper: PaperRow | None
+    left_out: dict[str, int]  # by target, the most images that a cell could not score
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,9 @@ def build_table(plans: Sequence[Plan], protocol: Protocol, metric: Metric, score
         figures = {name: summarise(per_seed) for name, per_seed in values.items()}
         printed = published(plan, protocol) if metric == "target" else None
         paper = _paper_row(printed, columns, values) if printed else None
+        left_out = _left_out(scores, splits) if metric == "target" else {}
         averages = average(values.values()), average(validation)
-        rows.append(Row(plan.recipe, plan.overrides, seeds, figures, *averages, paper))
+        rows.append(Row(plan.recipe, plan.overrides, seeds, figures, *averages, paper, left_out))
     return Table(protocol, metric, in_order(name for plan in plans for name in plan.domains), columns, rows)
 
 
@@ -95,6 +97,16 @@ def _paper_row(printed: Published, columns: Mapping[str, DomainSplit], ours: Map
     if not (figures or whole or printed.remark):
         return None
     return PaperRow(printed.method, printed.source, printed.remark, figures, whole, is_printed, shared)
+
+
+def _left_out(scores: Mapping[str, Sequence[Score | None]], splits: Sequence[DomainSplit]) -> dict[str, int]:
+    most: dict[str, int] = {}
+    for split in splits:
+        for score in filter(None, scores[split.name]):
+            for name, domain in score.domains.items():
+                if name in split.targets and domain.left_out > most.get(name, 0):
+                    most[name] = domain.left_out
+    return most
 
 
 def summarise(per_seed: PerSeed) -> Figure | None:

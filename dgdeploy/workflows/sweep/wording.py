@@ -35,6 +35,9 @@ def captions(table: Table) -> Iterator[str]:
         if row.overrides:
             caveat = ", which is not the paper's setup" * bool(row.paper)
             yield f"*{row.recipe} was run with {overrides_text(row)}{caveat}."
+        if row.left_out:
+            most = listing(f"{count} of {name}" for name, count in row.left_out.items())
+            yield f"{row.recipe} is not scored on unreadable images or classes that its sources lack: up to {most}."
     yield from _about_papers(table)
 
 

@@ -9,10 +9,10 @@ import logging
 import os
 import pickle
 import signal
-import sys
 import threading
 import traceback
 from queue import SimpleQueue
+from typing import TextIO
 
 OUTCOME = "dgdeploy: outcome "  # starts the line that ends a call; null follows, or the error as a JSON string
 WARNING, DETAIL = "warning: ", "detail: "
@@ -31,8 +31,15 @@ def _say(message: str, start: str) -> None:
     print(*(start + line for line in message.splitlines()), sep="\n", flush=True)
 
 
-def _listen(calls: "SimpleQueue[str]") -> None:
-    for line in sys.stdin:
+def _take_stdin() -> TextIO:
+    """On Windows, importing NumPy or SciPy hangs while another thread is reading the standard input."""
+    pipe = os.fdopen(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    return pipe
+
+
+def _listen(pipe: TextIO, calls: "SimpleQueue[str]") -> None:
+    for line in pipe:
         calls.put(line)
     os._exit(0)  # every write is atomic, so any moment is safe
 
@@ -53,7 +60,7 @@ def _call(pickled: str) -> str | None:
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on
     calls: SimpleQueue[str] = SimpleQueue()
-    threading.Thread(target=_listen, args=[calls], daemon=True).start()
+    threading.Thread(target=_listen, args=[_take_stdin(), calls], daemon=True).start()
     log = logging.getLogger("dgdeploy")
     log.handlers, log.propagate = [_Lines()], False
     log.setLevel(logging.INFO)

@@ -71,6 +71,15 @@ def test_mnist_trains_on_its_first_ten_thousand_images(tmp_path):
     assert [sample.row for sample in read_dataset(tmp_path).trainable] == list(range(10_000))
 
 
+def test_other_sets_with_the_same_file_names_are_never_taken_for_mnist(tmp_path):
+    for folder, count in (("FashionMNIST", 2), ("KMNIST", 3), ("MNIST", 4)):
+        write_mnist(tmp_path / folder / "raw", "t10k", DIGITS[:count])
+    assert len(read_dataset(tmp_path).samples) == 4
+    (tmp_path / "KMNIST").rename(tmp_path / "letters")
+    with pytest.raises(DgdeployError, match=r"Both .*MNIST.* and .*letters.* could be mnist"):
+        read_dataset(tmp_path)
+
+
 def test_arrays_add_domains_but_never_replace_one(digits):
     np.savez(digits / "own.npz", images=pictures(DIGITS, 2, 2).T, labels=DIGITS)
     assert {sample.domain for sample in read_dataset(digits).trainable} == {"mnist", "own"}

@@ -32,6 +32,7 @@ def read(tmp_path_factory):
         "\ufeffPath;LABEL; Domain \r\nin\\a.png;cat;north\r\n;;\r\n\r\nin\\b 1.png; dog ;south;\r\n",
         "domain\tlabel\tnotes\tpath\nnorth\tcat\t\tin/a.png\nsouth\tdog\ta, b; c\t./in/b 1.png\n",
         'Survey, "May;;\rsep=;\r"path";"label";"domain"\r"in/a.png";"cat";"north"\r"in/b 1.png";"dog";"south"\r',
+        "\ufeffpath,label,domain\nin/a.png,cat,north\n\ufeffpath,label,domain\nin/b 1.png,dog,south",
         'path, label, domain, notes\nin/a.png, cat, north, "two\nlines"\nin/b 1.png, dog, south\nin/a.png,cat,north',
     ],
 )
@@ -57,6 +58,9 @@ def test_accents_match_in_either_form(read):
         ("path,label,Label\nin/a.png,cat,dog", "two columns named label"),
         ("title\npath,label\nin/a.png,cat\nin/b 1.png,", "Line 4 of .* has no label"),
         ("path,label,domain\nin/a.png,cat", "Line 2 of .* has no domain"),
+        ("path,label\nin/a.png,#N/A", "Line 2 of .* has #N/A as its label"),
+        ("path,label,group\nin/a.png,cat,#REF!", "has #REF! as its group"),
+        ("path,label,domain\nin/a.png,cat,Train\nin/b 1.png,cat,Test", "look like splits"),
         ("path,label\nin/a,1.png,cat", "more cells than the header"),
         ('path,label\nin/a.png,"cat\nin/b 1.png,dog', "not valid CSV"),
         ("path,label\nin/a.png,cat\nin\\..\\in\\a.png,dog", "the labels 'cat' and 'dog'"),
@@ -70,10 +74,24 @@ def test_a_faulty_table_is_refused(read, text, message):
         read(text)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_other_encodings_are_refused(read, encoding):
+def test_an_encoding_is_read_only_if_the_file_states_it(read):
+    for encoding in ("utf-16-le", "utf-16-be"):
+        assert read("\ufeffpath\tlabel\r\nin/a.png\tcafé", encoding) == [("in/a.png", "café", "labels", "")]
     with pytest.raises(DgdeployError, match="CSV UTF-8"):
-        read("path,label\nin/a.png,café", encoding)
+        read("path,label\nin/a.png,café", "cp1252")
+
+
+def test_columns_that_are_not_used_are_named(read, caplog):
+    with caplog.at_level("INFO", "dgdeploy"):
+        read(",path,label,Groups,split\n0,in/a.png,cat,p1,test")
+    assert caplog.text.rstrip().endswith("labels.csv: groups, split")
+
+
+def test_a_table_beside_folders_is_pointed_out(read, caplog):
+    read("path,label\nin/a.png,cat")
+    with caplog.at_level("INFO", "dgdeploy"):
+        assert {sample.label for sample in read_dataset(read.folder).samples} == {"in"}
+    assert "not labels.csv" in caplog.text
 
 
 def test_eval_reports_a_missing_file(cli, tiny_run, tiny_data, tmp_path):

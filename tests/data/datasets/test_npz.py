@@ -36,6 +36,30 @@ def test_each_file_is_a_domain(arrays):
     assert read_dataset(arrays / "grey.npz").samples == found.samples[12:]
 
 
+@pytest.mark.parametrize(
+    ("labels", "names", "warning"),
+    [
+        (LABELS == 1, ["0", "1"], ""),
+        (np.array([b"0 ", b"1"] * 6), ["0", "1"], ""),
+        (LABELS * 0, ["0", "0"], ""),
+        (LABELS + 1, ["1", "2"], "numbered from 0 in colour, grey and from 1 in other"),
+        (["cat", "dog"] * 6, ["cat", "dog"], "No class of other is in another domain"),
+    ],
+)
+def test_labels_that_do_not_match_the_other_domains_get_a_warning(arrays, caplog, labels, names, warning):
+    np.savez(arrays / "other.npz", images=GREY, labels=labels)
+    assert [sample.label for sample in read_dataset(arrays).samples[-2:]] == names
+    assert warning in caplog.text if warning else not caplog.text
+
+
+def test_splits_are_domains_only_if_one_is_named(tmp_path):
+    for name in ("train", "test"):
+        np.savez(tmp_path / name, images=GREY, labels=LABELS)
+    with pytest.raises(DgdeployError, match="look like splits"):
+        split_data(tmp_path, load_recipe())
+    assert split_data(tmp_path, load_recipe(), sources=["train"]).targets == ["test"]
+
+
 def test_a_stray_archive_does_not_hide_a_tree_of_images(arrays):
     write_tree(arrays, count=1)
     assert read_dataset(arrays, domains=["ink"]).domains == ["day", "dusk", "ink"]
@@ -67,6 +91,7 @@ def test_deep_arrays_set_the_bit_depth():
         ({"images": GREY, "labels": LABELS / 2}, "neither whole numbers nor strings"),
         ({"images": GREY, "labels": ["dog", "Dog"] * 6}, "differ only in case"),
         ({"images": GREY, "labels": ["dog", ""] * 6}, "have no name"),
+        ({"images": GREY, "labels": [b"\xe9", b"\xe8"] * 6}, "not UTF-8"),
         ({"images": GREY, "labels": LABELS.astype(object)}, "allow_pickle=False"),
         ({"images": GREY.astype(object), "labels": LABELS}, "are object"),
     ],

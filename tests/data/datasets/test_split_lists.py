@@ -82,6 +82,53 @@ def test_images_in_one_folder_are_named_by_number(images):
     assert [sample.label for sample in read_dataset(images).samples] == ["0", "1"]
 
 
+def labels_of(folder, **lists):
+    for domain, text in lists.items():
+        for path in text.split()[::2]:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).touch()
+        (folder / f"{domain}_train.txt").write_text(text)
+    return " ".join(sample.label for sample in read_dataset(folder).samples)
+
+
+CAT_AND_DOG = "a/cat/1.png 1\na/dog/1.png 2"
+
+
+@pytest.mark.parametrize(
+    ("other", "labels"),
+    [
+        ("b/dog/1.png 0\nb/cat/1.png 1", "dog cat"),
+        ("b/dog/1.png 0", "dog"),
+        ("b/1.png 2\nb/2.png 1", "dog cat"),
+        ("b/1.png 2", "dog"),
+        ("b/cat/film1/1.png 1\nb/dog/film2/1.png 2", "cat dog"),
+        ("b/cat/left/1.png 1\nb/cat/2.png 1\nb/dog/left/1.png 2", "cat cat dog"),
+        ("b/may/cat/1.png 1\nb/june/cat/1.png 1\nb/june/dog/1.png 2", "cat cat dog"),
+    ],
+)
+def test_a_class_has_one_name_however_another_domain_keeps_it(tmp_path, other, labels):
+    assert labels_of(tmp_path, a=CAT_AND_DOG, b=other) == f"cat dog {labels}"
+
+
+def test_numbers_that_the_lists_do_not_agree_on_are_refused(tmp_path):
+    with pytest.raises(DgdeployError, match="its number 0 for none"):
+        labels_of(tmp_path, a=CAT_AND_DOG, b="b/1.png 0\nb/2.png 1")
+    with pytest.raises(DgdeployError, match="its number 1 for cat, dog"):
+        labels_of(tmp_path, b="b/1.png 1\nb/2.png 2", c="c/dog/1.png 1\nc/cat/1.png 2")
+
+
+def test_a_part_with_two_lists_is_refused(images):
+    write_lists(images, {"val": [2], "crossval_kfold": [3]})
+    with pytest.raises(DgdeployError, match=r"are val lists of day.*To read the folders instead"):
+        read_dataset(images)
+
+
+def test_a_targets_training_list_never_validates(images, tmp_path):
+    write_lists(images, DOMAIN_NET_PARTS)
+    with pytest.raises(DgdeployError, match="is a target domain"):
+        split_data(images, load_recipe(), targets=["ink"], val=shutil.copytree(images / "ink", tmp_path / "copy"))
+
+
 @pytest.mark.parametrize(
     "text",
     [

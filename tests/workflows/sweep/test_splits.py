@@ -2,14 +2,14 @@ from pathlib import Path
 
 import pytest
 
-from dgdeploy.data.samples import Folders, Sample
+from dgdeploy.data.samples import Dataset, Sample
 from dgdeploy.errors import DgdeployError
 from dgdeploy.workflows.sweep.splits import choose_splits
 
 
 def dataset(domains, trainable=None):
     samples = [Sample(Path(name), name, "dog") for name in domains]
-    return Folders(list(domains), samples, training=trainable and [s for s in samples if s.domain in trainable])
+    return Dataset(list(domains), samples, training=trainable and [s for s in samples if s.domain in trainable])
 
 
 def spelled(splits):

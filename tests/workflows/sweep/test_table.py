@@ -84,6 +84,7 @@ def test_the_validation_table_shows_no_target_score():
     assert table.rows[0].paper is None
 
 
+DOMAIN_NET = {"domains": ["clipart", "infograph", "painting", "quickdraw", "real", "sketch"], "classes": 345}
 DIGITS = {"domains": ["MNIST", "MNIST-M", "usps"], "classes": 10, "protocol": SINGLE, "sources": ["MNIST"]}
 
 
@@ -94,6 +95,7 @@ DIGITS = {"domains": ["MNIST", "MNIST-M", "usps"], "classes": 10, "protocol": SI
         ({"recipe": "dac", "overrides": {"steps": "9"}}, ["paper: DAC-SC", "87.5 ± 0.1"], "not the paper's setup"),
         ({"recipe": "ffm-pacs", "protocol": SINGLE}, ["paper: FFM", "80.5", "77.7", "61.4", "62.1", "70.4"], "table 4"),
         ({"recipe": "ffm-pacs", "protocol": SINGLE, "sources": ["photo"]}, ["paper: FFM", "61.4"], "table 4"),
+        ({"recipe": "dac.domainnet", **DOMAIN_NET}, ["paper: DAC-SC", "44.9 ± 0.1"], "table 1"),
         ({"recipe": "ffm-digits", **DIGITS}, ["paper: FFM", "82.3", "83.6", "82.9"], "not one that it prints"),
     ],
 )

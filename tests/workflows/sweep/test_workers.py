@@ -72,6 +72,10 @@ def test_a_worker_outlasts_errors_and_is_replaced_when_it_dies(worker, caplog):
     assert first.endswith(" 3")
 
 
+def test_a_call_does_not_have_the_workers_pipe_as_its_standard_input(worker):
+    assert worker.call("cell", python("import stat; assert stat.S_ISCHR(os.fstat(0).st_mode)")) is None
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_killing_a_worker_ends_its_call_and_refuses_the_next(worker, caplog):
     with ThreadPoolExecutor(1) as thread:
