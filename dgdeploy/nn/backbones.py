@@ -95,10 +95,11 @@ def _complete_from_file(model: Any, plain_keys: set[str], weights: str | os.Path
     """Check that the file filled the whole backbone, which timm does not, and take any DAC layers that it has."""
     stored, own = timm.models.load_state_dict(str(weights)), set(model.state_dict())
     heads = head_names(model)
-    for problem, keys in (("lacks", plain_keys - stored.keys()), ("also has", stored.keys() - own)):
+    for problem, keys in (("lacks", plain_keys - stored.keys()), ("also has", stored.keys() - own - plain_keys)):
         if odd := sorted(key for key in keys if not key.startswith(heads) and not key.endswith("num_batches_tracked")):
             raise _wrong_weights(weights, name, f"it {problem} {listing(odd, most=2)}")
-    model.load_state_dict({key: stored[key] for key in (own - plain_keys) & stored.keys()}, strict=False)
+    fixed = {key for key, parameter in model.named_parameters() if not parameter.requires_grad}
+    model.load_state_dict({key: stored[key] for key in (own - plain_keys - fixed) & stored.keys()}, strict=False)
 
 
 def _wrong_weights(weights: object, name: str, reason: str) -> DgdeployError:

@@ -39,7 +39,8 @@ class Learner:
         return self.recipe.lr * self._share_of_peak_rate(step)
 
     def _share_of_peak_rate(self, step: int) -> float:
-        warmup = min((step + 1) / (self.recipe.warmup_steps + 1), 1)
+        since_start = step if step < self.recipe.head_steps else step - self.recipe.head_steps  # each part warms up
+        warmup = min((since_start + 1) / (self.recipe.warmup_steps + 1), 1)
         if self.recipe.schedule == "constant":
             return warmup
         return warmup * (1 + math.cos(math.pi * step / self.recipe.steps)) / 2
@@ -55,12 +56,14 @@ class Learner:
             self.network.eval()  # frozen, running statistics included
             with self._autocast():
                 loss = self.method.adversary_loss(self.classifier, views, labels)
-            self._adversary.descend(loss, self.recipe.ffm_lr * self._share_of_peak_rate(step))
+            self._adversary.descend(
+                loss, self.recipe.ffm_lr * self._share_of_peak_rate(step), adjust=self.method.adjust_gradients
+            )
         self.network.train()
         with self._autocast():
             loss = self.method.loss(self.classifier, views.detach(), labels)
-        head_only = step < self.recipe.head_first * self.recipe.steps
-        self._optimiser.descend(loss, self.learning_rate(step), head_names(self.network) if head_only else ("",))
+        trained = head_names(self.network) if step < self.recipe.head_steps else ("",)
+        self._optimiser.descend(loss, self.learning_rate(step), only=trained)
         if self.deployed.network is not self.network:
             self._average(step)
         return loss.detach()
@@ -70,7 +73,7 @@ class Learner:
 
     @torch.no_grad()
     def _average(self, step: int) -> None:
-        count = max(step + 1 - int(self.recipe.average_from * self.recipe.steps), 1)
+        count = max(step + 1 - self.recipe.steps_before_averaging, 1)
         average, latest = (
             [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
             for network in (self.deployed.network, self.network)
@@ -96,9 +99,12 @@ class Learner:
 
     def state(self) -> dict[str, Tensor]:
         parts = self._parts().items()
-        return _for_saving({prefix + key: value for prefix, part in parts for key, value in part.state_dict().items()})
+        state = {prefix + key: value for prefix, part in parts for key, value in part.state_dict().items()}
+        return _for_saving(state | {"half_precision": torch.tensor(self.half_type is not None)})
 
     def restore(self, state: dict[str, Tensor]) -> None:
+        if self.device.type == "cpu" and not state.get("half_precision", False):
+            self.half_type = None  # a run goes on as it began
         for prefix, part in self._parts().items():
             part.load_state_dict({key.removeprefix(prefix): t for key, t in state.items() if key.startswith(prefix)})
 

@@ -47,7 +47,7 @@ class Loop:
                     break
                 unread.append(self._learner.learn(step - 1, pixels, torch.from_numpy(self._training_labels[indices])))
                 advance(1)
-                validates = step % self._recipe.validate_every == 0 or step == self._recipe.steps
+                validates = self._recipe.validates_at(step)
                 if not validates and step % STEPS_BETWEEN_LOSS_CHECKS:
                     continue
                 losses, unread = torch.stack(unread).tolist(), []

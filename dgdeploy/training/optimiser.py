@@ -1,5 +1,7 @@
 """Nesterov SGD with its loss scale, and the state that a checkpoint needs of both."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -21,11 +23,16 @@ class Optimiser:
             self._sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self._scaler = torch.amp.GradScaler(device.type, enabled=scales_loss)
 
-    def descend(self, loss: Tensor, rate: float, only: tuple[str, ...] = ("",)) -> None:
+    def descend(
+        self, loss: Tensor, rate: float, *, only: tuple[str, ...] = ("",), adjust: Callable[[], None] | None = None
+    ) -> None:
         """One step, for the parameters whose names start with one of `only`. No other gradient is computed."""
         self._sgd.param_groups[0]["lr"] = rate
         self._sgd.zero_grad()
         self._scaler.scale(loss).backward(inputs=[p for name, p in self._parameters.items() if name.startswith(only)])
+        if adjust:
+            self._scaler.unscale_(self._sgd)
+            adjust()
         self._scaler.step(self._sgd)
         self._scaler.update()
 

@@ -68,7 +68,6 @@ class Recipe(Record):
     mixed_precision: bool
     head_first: Annotated[float, Field(ge=0, lt=1)]
     average_from: Share
-    label_smoothing: Annotated[float, Field(ge=0, lt=1)]
 
     val_fraction: Annotated[float, Field(gt=0, lt=1)]
     validate_every: PositiveInt
@@ -104,6 +103,19 @@ class Recipe(Record):
     seed: NonNegativeInt
     cache_gb: NonNegativeFloat
 
+    @property
+    def head_steps(self) -> int:
+        return int(self.head_first * self.steps)
+
+    @property
+    def steps_before_averaging(self) -> int:
+        return int(self.average_from * self.steps) if self.average_from < 1 else 0
+
+    def validates_at(self, step: int) -> bool:
+        """Not before the whole network trains and is averaged, so that no earlier state is kept or ends the run."""
+        ready = step > max(self.head_steps, self.steps_before_averaging)
+        return step == self.steps or (ready and step % self.validate_every == 0)
+
     def for_images(self, count: int) -> "Recipe":
         """With `epochs`, if it is set, turned into steps over this many training images."""
         if not self.epochs:
@@ -116,6 +128,8 @@ class Recipe(Record):
 
 def load_recipe(recipe: str | os.PathLike[str] = DEFAULT_RECIPE, /, **overrides: object) -> Recipe:
     """A built-in recipe by name, or a TOML file. Overrides may be text, as typed after `--set`."""
+    if {"steps", "epochs"} <= overrides.keys() and str(overrides["epochs"]) != "0":
+        raise DgdeployError("Both steps and epochs were given", "Choose one.")
     settings = _changed(_settings(os.fspath(recipe)), overrides, "--set")
     try:
         return Recipe.model_validate(settings)
@@ -130,7 +144,7 @@ def load_recipe(recipe: str | os.PathLike[str] = DEFAULT_RECIPE, /, **overrides:
 def built_in_recipes() -> list[str]:
     """Each file's name, and `name.variant` for each table under its `variants`."""
     names = []
-    for name in sorted(file.name.removesuffix(".toml") for file in BUILT_IN.iterdir()):
+    for name in sorted(file.name.removesuffix(".toml") for file in BUILT_IN.iterdir() if file.name.endswith(".toml")):
         names += [name, *(f"{name}.{variant}" for variant in _built_in(name).get("variants", ()))]
     return names
 

@@ -80,7 +80,8 @@ def train(
         if state:
             learner.restore(state)
         what = f"{recipe.backbone} with norm {recipe.norm} by {recipe.method}"
-        log.info("Training %s on %s, from step %d", what, processor, history.step)
+        number_type = str(learner.half_type or torch.float32).removeprefix("torch.")
+        log.info("Training %s on %s in %s, from step %d", what, processor, number_type, history.step)
         loop = Loop(learner, training, validation, run, _manifest(split, preprocessing, recipe))
         try:
             with closing(Board(run.path / BOARD, history.step)) if tensorboard else nullcontext() as board:
@@ -104,7 +105,7 @@ def checked_network(recipe: Recipe, class_count: int, *, needs_weights: bool) ->
     try:
         with torch.no_grad():
             network.eval()(torch.zeros(1, 3, *recipe.image_size))
-    except (DgdeployError, RuntimeError, AssertionError) as error:  # timm asserts what it needs of the size
+    except (DgdeployError, RuntimeError, ValueError, AssertionError) as error:  # timm asserts what it needs of the size
         reason = error.cause if isinstance(error, DgdeployError) else first_line(error)
         raise DgdeployError(
             "The image size {}x{} does not suit {} with norm {} ({})".format(

@@ -30,7 +30,7 @@ def draw_pictures(
         if weights := {key.removeprefix("modifier."): t for key, t in method.items() if key.startswith("modifier.")}:
             modifier = FrequencyModifier(recipe)
             modifier.load_state_dict(weights)
-            restyled["FFM"] = modifier(normalised)
+            restyled["FFM"] = modifier(restyled.get("RandConv", normalised))
             for name, alone in _each_branch(modifier).items():
                 changed = restyled[f"{name} branch"] = alone(normalised)
                 masks[name] = _centred(getattr(alone, name).mask.chance(spectrum_of(normalised).abs()), width)

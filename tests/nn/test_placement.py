@@ -1,5 +1,6 @@
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch import nn
 
 from dgdeploy.errors import DgdeployError
@@ -34,3 +35,12 @@ def test_each_row_of_the_paper_has_its_layers(variant):
 def test_an_unknown_norm_is_refused(norm, remedy):
     with pytest.raises(DgdeployError, match=remedy):
         load_recipe(norm=norm)
+
+
+@pytest.mark.parametrize(("stored", "norm"), [("none", "scnorm+scnorm"), ("dac-sc", "ccnorm+scnorm-fixed-last")])
+def test_an_ablation_starts_from_a_weights_file(stored, norm, tmp_path):
+    source = create_model("test_resnet", stored)
+    save_file(source.state_dict(), tmp_path / "w.safetensors")
+    model = create_model("test_resnet", norm, weights=tmp_path / "w.safetensors")
+    assert torch.equal(model.layer2[0].conv1.weight, source.layer2[0].conv1.weight)
+    assert model.layer3.style_norm.style_weight == (0 if "fixed" in norm else 0.5)

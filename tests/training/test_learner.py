@@ -41,6 +41,19 @@ def test_a_fixed_last_scnorm_stays_fixed():
     assert figures["style_weight/layer2.style_norm"] not in {0, 0.5}
 
 
-@pytest.mark.parametrize("size", ["16", "64x16"])
-def test_maps_narrower_than_a_stride_are_not_trained_in_half_precision_on_a_cpu(size):
-    assert make_learner(norm="none", image_size=size, mixed_precision=True).half_type is None
+@pytest.mark.parametrize(("size", "expected"), [("16", None), ("64x16", None), ("32", torch.bfloat16)])
+def test_a_cpu_uses_half_precision_unless_a_map_is_narrower_than_a_stride(size, expected, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    assert make_learner(norm="none", image_size=size, mixed_precision=True).half_type is expected
+
+
+def test_a_run_that_began_in_full_precision_on_a_cpu_goes_on_in_it(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    student = make_learner(mixed_precision=True)
+    student.restore({name: t for name, t in student.state().items() if name.startswith(("network/", "momentum/"))})
+    assert student.half_type is None
+
+
+def test_the_backbone_warms_up_when_it_starts_to_train():
+    student = make_learner(head_first=0.5, steps=8, warmup_steps=1, schedule="constant", lr=1)
+    assert [student.learning_rate(step) for step in range(8)] == [0.5, 1, 1, 1] * 2

@@ -57,3 +57,12 @@ def test_a_variant_changes_only_what_it_names():
 def test_epochs_follow_the_data_unless_steps_are_asked_for():
     assert load_recipe("ffm-pacs").for_images(1280).steps == 50 * 1280 // 64
     assert load_recipe("ffm-pacs", steps=7).for_images(1280).steps == 7
+    with pytest.raises(DgdeployError, match="Both steps and epochs"):
+        load_recipe(steps=7, epochs=2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps"), [({}, [3, 6, 9, 10]), ({"average_from": 0.6}, [9, 10]), ({"head_first": 0.3}, [6, 9, 10])]
+)
+def test_validation_waits_for_the_model_that_would_be_kept(settings, steps):
+    assert list(filter(load_recipe(steps=10, validate_every=3, **settings).validates_at, range(1, 11))) == steps

@@ -26,8 +26,8 @@ class Erm(nn.Module):
         """What the method's own parameters minimise. There is a label for each view."""
         raise NotImplementedError
 
-    def loss(self, classifier: ImageClassifier, views: Tensor, labels: Tensor) -> Tensor:
-        return self.task_loss(classifier(views)[0], labels)
+    def adjust_gradients(self) -> None:
+        """Called between the adversary's backward pass and its step."""
 
-    def task_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return F.cross_entropy(logits, labels, label_smoothing=self.recipe.label_smoothing)
+    def loss(self, classifier: ImageClassifier, views: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(classifier(views)[0], labels)

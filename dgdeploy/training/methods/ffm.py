@@ -5,13 +5,14 @@ docs/methods.md says how the paper's open points are read.
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dgdeploy.nn.image_classifier import ImageClassifier
 from dgdeploy.training.methods.contrastive import supervised_contrastive
 from dgdeploy.training.methods.erm import Erm
 from dgdeploy.training.methods.ffm_features import FeatureAugmentation
-from dgdeploy.training.methods.ffm_images import FrequencyModifier
+from dgdeploy.training.methods.ffm_images import FrequencyModifier, Mask
 from dgdeploy.training.recipe import Recipe
 from dgdeploy.training.restyle import randomly_filtered
 
@@ -31,10 +32,15 @@ class Ffm(Erm):
     def adversary_loss(self, classifier: ImageClassifier, views: Tensor, labels: Tensor) -> Tensor:
         return -self._logits_and_contrast(classifier, views, labels)[1]
 
+    def adjust_gradients(self) -> None:
+        for module in self.modifier.modules():
+            if isinstance(module, Mask):
+                module.even_out_gradient()
+
     def loss(self, classifier: ImageClassifier, views: Tensor, labels: Tensor) -> Tensor:
         logits, contrast = self._logits_and_contrast(classifier, views, labels)
         self.figures = {"contrastive_loss": contrast.detach()}
-        return self.task_loss(logits, labels) + self.recipe.ffm_weight * contrast
+        return F.cross_entropy(logits, labels) + self.recipe.ffm_weight * contrast
 
     def _logits_and_contrast(self, classifier: ImageClassifier, views: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         with self.features.inside(classifier.network):

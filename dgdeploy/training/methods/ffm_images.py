@@ -15,6 +15,7 @@ from dgdeploy.training.restyle import amplitude
 
 LAYERS = list(pairwise((3, 64, 64, 3)))
 LOWEST_THRESHOLD = 0.49
+MASK_STEP = 0.1  # times the rate
 
 
 class FrequencyModifier(nn.Module):
@@ -37,7 +38,7 @@ class FrequencyModifier(nn.Module):
         changed = spectrum * (untouched + noisy + (styled * self.style(size) / size if self.style else 0))
         if self.noise:
             changed = changed + noisy * self.noise(spectrum)
-        return _within_reason(torch.fft.irfft2(changed.permute(0, 3, 1, 2), s=images.shape[2:], norm="ortho"), images)
+        return _within_reason(_images_of(changed, images.shape[3]), images)
 
 
 class Mask(nn.Module):
@@ -54,6 +55,11 @@ class Mask(nn.Module):
         confidence = self._confidence(size)
         drawn = torch.empty_like(confidence).uniform_(LOWEST_THRESHOLD, 1) < confidence
         return drawn + (confidence - confidence.detach())  # 0 or 1, with the confidence's gradient
+
+    def even_out_gradient(self) -> None:
+        """Keep only its sign. One frequency's own gradient is so small that weight decay would outweigh it."""
+        if self.weight.grad is not None:
+            self.weight.grad.sign_().mul_(MASK_STEP)
 
     def chance(self, size: Tensor) -> Tensor:
         if not self.weight.requires_grad:
@@ -103,11 +109,18 @@ def spectrum_of(images: Tensor) -> Tensor:
     return torch.fft.rfft2(images.float(), norm="ortho").permute(0, 2, 3, 1).contiguous()
 
 
+def _images_of(spectrum: Tensor, width: int) -> Tensor:
+    rows = torch.fft.ifft(spectrum.permute(0, 3, 1, 2), dim=2, norm="ortho")
+    # The columns that mirror themselves must be real, or cuFFT's result is undefined.
+    has_imaginary = torch.arange(rows.shape[3], device=rows.device) * 2 % width != 0
+    return torch.fft.irfft(torch.complex(rows.real, rows.imag * has_imaginary), width, norm="ortho")
+
+
 def _within_reason(changed: Tensor, original: Tensor) -> Tensor:
     """Keep the original's contrast and a bounded mean colour, so that the adversary cannot win by scale alone."""
-    mean = changed.mean((2, 3), keepdim=True)
+    mean, limit = changed.mean((2, 3), keepdim=True), original.mean((2, 3), keepdim=True).abs().clamp(min=1)
     before, after = (images.var((2, 3), keepdim=True).mean(1, keepdim=True) + 1e-6 for images in (original, changed))
-    return (changed - mean) * (before / after).sqrt() + mean.tanh()
+    return (changed - mean) * (before / after).sqrt() + mean.clamp(-limit, limit)
 
 
 def _distance_from_highest_frequency(height: int, width: int) -> Tensor:

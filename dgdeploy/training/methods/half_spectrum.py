@@ -31,13 +31,14 @@ class HalfSpectrum:
 
 @lru_cache(maxsize=16)
 def half_spectrum(height: int, width: int, device: torch.device) -> HalfSpectrum:
-    across = torch.fft.rfft(torch.eye(width, device=device), dim=0, norm="ortho")
-    down = torch.fft.fft(torch.eye(height, device=device), norm="ortho")
-    each_bin = torch.eye(len(across), device=device)
+    across = torch.fft.rfft(torch.eye(width), dim=0, norm="ortho")
+    down = torch.fft.fft(torch.eye(height), norm="ortho")
+    each_bin = torch.eye(len(across))
     back_across = torch.fft.irfft(torch.cat([each_bin, each_bin * 1j], 1), width, dim=0, norm="ortho")
-    one, turn = torch.eye(2, device=device), torch.tensor([[0.0, -1.0], [1.0, 0.0]], device=device)
+    one, turn = torch.eye(2), torch.tensor([[0.0, -1.0], [1.0, 0.0]])
     as_real = torch.kron(down.real.contiguous(), one) + torch.kron(down.imag.contiguous(), turn)
-    return HalfSpectrum(torch.cat([across.real, across.imag]), as_real, back_across.contiguous())
+    matrices = torch.cat([across.real, across.imag]), as_real, back_across.contiguous()
+    return HalfSpectrum(*(matrix.to(device) for matrix in matrices))
 
 
 def _times(matrix: Tensor, batch: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ class RandConv(Erm):
         logits = classifier(views)[0].float()
         spread = disagreement(logits.unflatten(0, (self.recipe.randconv_views, -1)))
         self.figures = {"consistency_loss": spread.detach()}
-        return self.task_loss(logits, labels) + self.recipe.randconv_consistency * spread
+        return F.cross_entropy(logits, labels) + self.recipe.randconv_consistency * spread
 
 
 def disagreement(logits: Tensor) -> Tensor:

@@ -11,8 +11,6 @@ from dgdeploy.training.methods.ffm_images import FrequencyModifier, spectrum_of
 from dgdeploy.training.methods.half_spectrum import half_spectrum
 from tests.training.learners import LABELS, changed, copy_of, images, make_learner, pixels
 
-BOTH_VIEWS = LABELS.repeat(2)
-
 
 @pytest.mark.parametrize("side", [32, 224])
 def test_every_learned_part_gets_a_gradient_and_moves(side):
@@ -21,32 +19,29 @@ def test_every_learned_part_gets_a_gradient_and_moves(side):
     learner.learn(0, pixels(side), LABELS)
     assert {name.split(".")[1] for name in before} == {"noise", "style", "layers"}
     assert changed(before, learner.method) == set(before)
-    mask = learner.method.modifier.style.mask.weight
-    assert (mask.grad[before["modifier.style.mask.weight"] == 1] != 0).float().mean() > 0.5
 
 
-def test_the_two_steps_push_the_contrastive_loss_in_opposite_directions():
-    def contrast(learner):
-        torch.manual_seed(1)
-        with torch.no_grad():
-            return -learner.method.adversary_loss(learner.classifier, learner.method.views(images(learner)), BOTH_VIEWS)
+@pytest.mark.parametrize("side", [32, 224])
+def test_the_masks_learn_more_than_weight_decay_takes(side):
+    learner = make_learner(method="ffm", image_size=side)
+    before = copy_of(learner.method)
+    learner.learn(0, pixels(side), LABELS)
+    for name in ("modifier.noise.mask.weight", "modifier.style.mask.weight"):
+        in_band = learner.method.state_dict()[name][before[name] == 1]
+        assert min((in_band > 1.001).float().mean(), (in_band < 0.999).float().mean()) > 0.2
 
-    learner = make_learner(method="ffm", weight_decay=0, ffm_weight=100)
-    learner.network.eval()
-    start, network = contrast(learner), copy_of(learner.network)
 
-    torch.manual_seed(1)
-    loss = learner.method.adversary_loss(learner.classifier, learner.method.views(images(learner)), BOTH_VIEWS)
-    learner._adversary.descend(loss, 1e-2)
-    raised, method = contrast(learner), copy_of(learner.method)
-    assert raised > start
-    assert not changed(network, learner.network)
-
-    torch.manual_seed(1)
-    loss = learner.method.loss(learner.classifier, learner.method.views(images(learner)), BOTH_VIEWS)
-    learner._optimiser.descend(loss, 1e-5)
-    assert contrast(learner) < raised
-    assert not changed(method, learner.method)
+@pytest.mark.parametrize(
+    ("rates", "direction"), [({"ffm_lr": 1e-2, "lr": 1e-30}, 1), ({"ffm_lr": 1e-30, "lr": 1e-5}, -1)]
+)
+def test_the_two_steps_push_the_contrastive_loss_in_opposite_directions(rates, direction):
+    # LeNet has no batch norm and the masks are fixed, so repeating step 0 repeats everything but the weights.
+    settings = {"backbone": "lenet5", "norm": "none", "ffm_learn_masks": False, "ffm_weight": 100, "weight_decay": 0}
+    learner, contrasts = make_learner(method="ffm", **settings, **rates), []
+    for _ in range(2):
+        learner.learn(0, pixels(), LABELS)
+        contrasts.append(learner.figures()["contrastive_loss"])
+    assert direction * (contrasts[1] - contrasts[0]) > 1e-5
 
 
 def test_the_adversarys_pass_leaves_the_running_statistics_alone():
@@ -76,10 +71,9 @@ def test_an_ablation_removes_its_part_and_no_other(variant, absent):
     assert learned(f"ffm-pacs.{variant}") == {name for name in learned("ffm-pacs") if absent not in name}
 
 
-def test_with_empty_masks_an_image_keeps_its_shapes():
+def test_with_empty_masks_an_image_is_unchanged():
     recipe = load_recipe(image_size=32, ffm_learn_masks=False, ffm_noise_radius=0, ffm_style_radius=1)
-    picture = torch.randn(2, 3, 32, 32)
-    picture -= picture.mean((2, 3), keepdim=True)
+    picture = torch.randn(2, 3, 32, 32) + torch.tensor([-0.7, 0.3, 2.1]).view(3, 1, 1)
     torch.testing.assert_close(FrequencyModifier(recipe)(picture), picture)
 
 
