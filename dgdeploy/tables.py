@@ -1,6 +1,7 @@
 """Tables for terminals, Markdown and LaTeX, in which users' names stay text and nothing is wrapped or cut."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
@@ -52,4 +53,9 @@ def latex_text(text: object) -> str:
 
 def printable(text: object) -> str:
     """Users' names, with control characters spelled out so that a terminal does not obey them."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+    return "".join(letter if _is_harmless(letter) else ascii(letter)[1:-1] for letter in str(text))
+
+
+def _is_harmless(letter: str) -> bool:
+    """Wide and no-break spaces, and the joiners that Persian and emoji need, are parts of real names."""
+    return letter.isprintable() or unicodedata.category(letter) == "Zs" or letter in "\u200c\u200d"

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from dgdeploy.choices import InputFormat, Lowering, Precision, require_choice
-from dgdeploy.data.folders import canonical
 from dgdeploy.data.patterns import generated_images
+from dgdeploy.data.samples import canonical
 from dgdeploy.errors import DgdeployError
 from dgdeploy.evaluation import check_images
 from dgdeploy.evaluation.classifier_parity import compare_classifiers

@@ -28,7 +28,7 @@ def create_model(
     `pretrained` downloads ImageNet weights by name; `weights` reads them from a file instead.
     `image_size` matters only to backbones whose shape depends on it, such as vision transformers.
     """
-    parse_norm(norm)  # before any download
+    has_dac_layers = parse_norm(norm) != ("none", "none")
     name = resolve_backbone(backbone)
     if weights is not None and not Path(weights).is_file():
         raise DgdeployError(f"The weights file {weights} does not exist", "Check its path.")
@@ -40,6 +40,8 @@ def create_model(
     options: dict[str, Any] = {"num_classes": num_classes}
     if image_size and config and config.fixed_input_size:
         options["img_size"] = image_size
+    if weights is not None and has_dac_layers:
+        options["pretrained_strict"] = False  # the file may have them too, and is checked below
     model = timm.create_model(name, **options) if from_scratch else _load_pretrained(name, weights, options)
     plain_keys = set(model.state_dict())
     model = with_norm(model, norm, backbone)
