@@ -60,10 +60,13 @@ class FrequencyNorm(nn.Module):
         weight, bias = _per_channel(self.weight), _per_channel(self.bias)
         if self.form == "fft":
             return (self._fft_form(wide) * weight + bias).to(x.dtype)
-        mean, base_mean, base_variance = self._statistics(wide)
+        return self._scaled_and_shifted(wide, weight, bias).to(x.dtype)
+
+    def _scaled_and_shifted(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        mean, base_mean, base_variance = self._statistics(x)
         scale, new_mean = self._closed_form(mean, base_mean, (base_variance + self.eps).sqrt())
         scale = scale * weight
-        return torch.addcmul(new_mean * weight + bias - mean * scale, wide, scale).to(x.dtype)
+        return torch.addcmul(new_mean * weight + bias - mean * scale, x, scale)
 
     def _closed_form(self, mean: Tensor, base_mean: Tensor, base_std: Tensor) -> tuple[Tensor, Tensor]:
         """What multiplies each channel's deviations from its mean, and the mean that it ends with."""
@@ -172,6 +175,12 @@ class SCNorm(FrequencyNorm):
     def keep_original_style(self) -> None:
         """Fix the style weight at 0, which leaves only the affine step."""
         self.style_logits = nn.Parameter(torch.tensor([-10.0, 10.0]), requires_grad=False)
+
+    def _scaled_and_shifted(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if self.base != "instance" or not torch.compiler.is_exporting():
+            return super()._scaled_and_shifted(x, weight, bias)
+        share = self.style_weight  # every runtime has one fast kernel for an instance norm
+        return F.instance_norm(x, weight=self.weight * share, bias=self.bias, eps=self.eps) + x * (weight * (1 - share))
 
     def _closed_form(self, mean: Tensor, base_mean: Tensor, base_std: Tensor) -> tuple[Tensor, Tensor]:
         share = self.style_weight

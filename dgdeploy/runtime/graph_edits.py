@@ -54,3 +54,21 @@ def replace_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> No
     held = onnx.GraphProto(node=nodes)  # copied first, since some of them live in the list being cleared
     graph.ClearField("node")
     graph.node.extend(held.node)
+
+
+def drop_unused(graph: onnx.GraphProto) -> None:
+    needed, kept = {output.name for output in graph.output}, []
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed.update(_values_read(node))
+            kept.append(node)
+    replace_nodes(graph, reversed(kept))
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in needed:
+            del graph.initializer[index]
+
+
+def _values_read(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and what its branches or its body read from outside."""
+    inner = [step for attribute in node.attribute for step in attribute.g.node]
+    return [*node.input, *(name for step in inner for name in _values_read(step))]

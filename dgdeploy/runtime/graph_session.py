@@ -7,9 +7,10 @@ from google.protobuf.message import EncodeError
 
 from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import Manifest
-from dgdeploy.runtime.backends.ort import OrtCpuBackend
+from dgdeploy.runtime.backends.ort import OrtCpuBackend, gains_from_edits
 from dgdeploy.runtime.graph_edits import with_fp16_rounding
-from dgdeploy.runtime.int8_edits import for_onnxruntime_cpu, has_cpu_pairs
+from dgdeploy.runtime.int8_edits import has_cpu_pairs
+from dgdeploy.runtime.layout_edits import for_cpu
 from dgdeploy.runtime.session import Session
 
 
@@ -20,7 +21,9 @@ class GraphSession(Session):
         self.graph = graph
         try:
             executed = with_fp16_rounding(graph) if manifest and manifest.precision == "fp16" else graph
-            serialised = for_onnxruntime_cpu(executed).SerializeToString()
+            # Checks run what `Session.load` would.
+            edited = has_cpu_pairs(graph) or gains_from_edits(manifest)
+            serialised = (for_cpu(executed) if edited else executed).SerializeToString()
         except EncodeError as error:
             raise DgdeployError(
                 "The model is over ONNX's limit of 2 GB for one file", "Export a smaller one."

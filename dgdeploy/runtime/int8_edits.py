@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from dgdeploy.runtime.graph_edits import replace_nodes
+from dgdeploy.runtime.graph_edits import drop_unused, replace_nodes
 
 CPU_ONLY = "dgdeploy.cpu_only"  # marks the DQ of a pair that only a CPU needs
 UNSIGNED_ZERO = "dgdeploy.unsigned_zero"
@@ -62,16 +62,9 @@ def _is_cpu_only(node: onnx.NodeProto) -> bool:
 
 def _bypass(graph: onnx.GraphProto, replacements: dict[str, str]) -> None:
     """Read each key's replacement instead, and drop what is then unused."""
-    needed, kept = {output.name for output in graph.output}, []
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            for index, name in enumerate(node.input):
-                while name in replacements:
-                    name = replacements[name]
-                node.input[index] = name
-            needed.update(node.input)
-            kept.append(node)
-    replace_nodes(graph, reversed(kept))
-    for index in reversed(range(len(graph.initializer))):
-        if graph.initializer[index].name not in needed:
-            del graph.initializer[index]
+    for node in graph.node:
+        for index, name in enumerate(node.input):
+            while name in replacements:
+                name = replacements[name]
+            node.input[index] = name
+    drop_unused(graph)

@@ -9,7 +9,7 @@ import onnxruntime
 
 from dgdeploy.data.pixels import usable_cores
 from dgdeploy.errors import DgdeployError, first_line
-from dgdeploy.manifest import TensorSpec
+from dgdeploy.manifest import Manifest, TensorSpec
 from dgdeploy.runtime.artifact import Artifact, read_onnx
 from dgdeploy.runtime.backends.base import Backend, Tensors
 
@@ -30,15 +30,22 @@ def check(name: str, device: str) -> str:
 
 
 def load(artifact: Artifact, device: str) -> Backend:
-    if device == "cpu" and artifact.manifest and artifact.manifest.precision == "int8":
-        from dgdeploy.runtime.int8_edits import for_onnxruntime_cpu  # onnx is slow to import
+    if device == "cpu" and gains_from_edits(artifact.manifest):
+        from dgdeploy.runtime.layout_edits import for_cpu  # onnx is slow to import
 
-        return OrtCpuBackend(for_onnxruntime_cpu(read_onnx(artifact.path)).SerializeToString(), int8=True)
+        int8 = artifact.manifest is not None and artifact.manifest.precision == "int8"
+        return OrtCpuBackend(for_cpu(read_onnx(artifact.path)).SerializeToString(), int8=int8)
     if device == "cpu":
         return OrtCpuBackend(artifact.path)
     from dgdeploy.runtime.backends.ort_cuda import OrtCudaBackend
 
     return OrtCudaBackend(artifact.path, device)
+
+
+def gains_from_edits(manifest: Manifest | None) -> bool:
+    if not (export := manifest and manifest.export):
+        return False
+    return export.precision == "int8" or (export.precision == "fp32" and "closed-form" in export.lowering)
 
 
 class OrtBackend(Backend):
