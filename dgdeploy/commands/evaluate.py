@@ -32,6 +32,7 @@ def evaluate(
     backend: options.Backend = "auto",
     device: options.Device = "auto",
     half: options.Half = False,
+    decode: options.Decoder = "cpu",
     as_json: options.Json = False,
     force: options.Force = False,
 ) -> None:
@@ -47,7 +48,7 @@ def evaluate(
 
     if report:
         require_report(report, force=force)
-    with Classifier.load(model, backend, device, half=half) as classifier:
+    with Classifier.load(model, backend, device, half=half, decode=decode) as classifier:
         result = evaluate_with_report(
             classifier,
             data,

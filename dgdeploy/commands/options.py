@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 
 from dgdeploy.choices import BackendName, Layout
+from dgdeploy.data import Decode
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A run folder, an .onnx file or an .engine file.")]
 Backend = Annotated[BackendName, typer.Option(help="What runs the model.")]
 Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda[:N]", help="Where it runs.")]
+Decoder = Annotated[Decode, typer.Option(help="gpu: decode plain JPEGs with nvJPEG, to slightly different pixels.")]
 BatchSize = Annotated[int | None, typer.Option(min=1, metavar="N", help="Images per batch.")]
 Domains = Annotated[list[str] | None, typer.Option(metavar="DOMAIN", help="Only this domain. Repeatable.")]
 DataLayout = Annotated[Layout | None, typer.Option(help="What the folders under DATA are.")]

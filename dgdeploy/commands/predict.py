@@ -26,6 +26,7 @@ def predict(
     backend: options.Backend = "auto",
     device: options.Device = "auto",
     half: options.Half = False,
+    decode: options.Decoder = "cpu",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines instead of CSV.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Carry on with an --out that was cut short.")] = False,
     force: options.Force = False,
@@ -52,7 +53,7 @@ def predict(
     if out:
         prediction_files.require_output(out, force=force or resume)
     artifact = open_artifact(model)
-    with Classifier(Session.of(artifact, backend, device, half=half)) as classifier:
+    with Classifier(Session.of(artifact, backend, device, half=half), decode=decode) as classifier:
         started = time.perf_counter()
         settings = Job.of(artifact, inputs, top_k=top_k, min_confidence=min_confidence, half=half)
         job = PredictionJob(classifier, inputs, settings, batch_size)

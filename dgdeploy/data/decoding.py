@@ -18,6 +18,7 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 # A JPEG is decoded at 1/2, 1/4 or 1/8 size while that leaves this many pixels per output pixel, along each side.
 JPEG_HEADROOM = 1.5
 SIDEWAYS_ORIENTATIONS = {5, 6, 7, 8}
+DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError)  # all the ways in which Pillow reports it
 
 
 def decode(source: ImageSource, preprocessing: Preprocessing) -> Image.Image:
@@ -35,7 +36,7 @@ def decode(source: ImageSource, preprocessing: Preprocessing) -> Image.Image:
         raise UnreadableImageError("Not an image in a known format", f"Save it as {', '.join(FORMATS)}.") from error
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(first_line(error), "Shrink it first.") from error
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:  # all ways in which Pillow reports damage
+    except DAMAGE as error:
         cause = error.strerror if isinstance(error, OSError) and error.strerror else first_line(error)
         raise UnreadableImageError(f"Cannot be read ({cause})", "Replace or remove it.") from error
 
@@ -59,7 +60,7 @@ def _plain(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
         return Image.fromarray(to_eight_bits(np.asarray(image), preprocessing.bit_depth))
     profile = image.info.get("icc_profile")
     image = _flattened(image, preprocessing)
-    if profile and (transform := _to_srgb(profile, image.mode)):
+    if profile and (transform := to_srgb(profile, image.mode)):
         return transform.apply(image)
     return image if image.mode in {"L", "RGB"} else image.convert("RGB")
 
@@ -72,7 +73,7 @@ def _flattened(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
 
 
 @lru_cache(maxsize=32)
-def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+def to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     try:
         embedded = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if (embedded.profile.profile_description or "").startswith("sRGB"):

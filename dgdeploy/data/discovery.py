@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
+from dgdeploy.data.ordering import natural_order, naturally_sorted
 from dgdeploy.errors import DgdeployError
 
 log = logging.getLogger(__name__)
@@ -20,12 +21,6 @@ IMAGE_SUFFIXES = {
 SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 
 
-def natural_order(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts 2 before 10."""
-    parts = re.split(r"(\d+)", name.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
-
-
 def is_image_name(name: str) -> bool:
     return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
@@ -35,9 +30,12 @@ def is_file(path: Path) -> bool:
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
+    return sorted(_visible(folder), key=lambda entry: natural_order(entry.name))
+
+
+def _visible(folder: Path) -> Iterator[os.DirEntry[str]]:
     with os.scandir(folder) as found:
-        visible = [entry for entry in found if entry.name[0] != "." and entry.name.casefold() not in SYSTEM_FILES]
-    return sorted(visible, key=lambda entry: natural_order(entry.name))
+        yield from (entry for entry in found if entry.name[0] != "." and entry.name.casefold() not in SYSTEM_FILES)
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -67,9 +65,9 @@ def _files_under(folder: Path, above: set[Path]) -> Iterator[Path]:
     real = folder.resolve()
     if real in above:
         return
-    for entry in entries(folder):
-        path = folder / entry.name
-        if os.path.isdir(entry):  # noqa: PTH112 - unlike the entry's own method, it is False for a link to itself
+    for name in naturally_sorted(entry.name for entry in _visible(folder)):
+        path = folder / name
+        if os.path.isdir(path):  # noqa: PTH112 - Path's own raises in a closed folder
             yield from _files_under(path, above | {real})
         else:
             yield path
@@ -94,7 +92,7 @@ def expand(name: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def _matching(pattern: str) -> Iterator[Path]:
-    matches = [Path(match) for match in sorted(glob.glob(pattern, recursive=True), key=natural_order)]  # noqa: PTH207
+    matches = map(Path, naturally_sorted(glob.iglob(pattern, recursive=True)))  # noqa: PTH207
     covered: set[Path] = set()  # `**` matches a folder and also what is in it
     for match in matches:
         if covered.intersection(match.parents) or SYSTEM_FILES.intersection(map(str.casefold, match.parts)):

@@ -1,15 +1,14 @@
 """The one preprocessing. Training, calibration, parity and prediction all get their pixels here."""
 
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from functools import partial
 
 import numpy as np
 from PIL import Image
 
 from dgdeploy.data.decoding import ImageSource, decode
+from dgdeploy.data.threads import in_groups
 from dgdeploy.errors import UnreadableImageError
 from dgdeploy.manifest import Preprocessing
 
@@ -21,36 +20,24 @@ def load_pixels(source: ImageSource, preprocessing: Preprocessing) -> np.ndarray
     image = decode(source, preprocessing)
     size = (preprocessing.width, preprocessing.height)
     resampling = Image.Resampling[preprocessing.interpolation.upper()]
-    resized = image.resize(size, resampling, box=_kept_region(image.size, preprocessing))
+    resized = image.resize(size, resampling, box=kept_region(image.size, preprocessing))
     return np.asarray(resized if resized.mode == "RGB" else resized.convert("RGB"))
+
+
+def try_pixels(source: ImageSource, preprocessing: Preprocessing) -> Loaded:
+    try:
+        return load_pixels(source, preprocessing)
+    except UnreadableImageError as error:
+        return error
 
 
 def load_many(
     sources: Iterable[ImageSource], preprocessing: Preprocessing, ahead: int = 64
 ) -> Iterator[tuple[ImageSource, Loaded]]:
     """Each source with its pixels or its error, in order. Threads decode up to `ahead` images past the caller."""
-
-    def attempt(source: ImageSource) -> Loaded:
-        try:
-            return load_pixels(source, preprocessing)
-        except UnreadableImageError as error:
-            return error
-
-    pool = ThreadPoolExecutor(usable_cores(), thread_name_prefix="decode")
-    pending: deque[tuple[ImageSource, Future[Loaded]]] = deque()
-    remaining = iter(sources)
-    try:
-        while True:
-            for source in islice(remaining, ahead - len(pending)):
-                # A camera loop may refill its one buffer before a thread has read it.
-                held = source.copy() if isinstance(source, np.ndarray) else source
-                pending.append((source, pool.submit(attempt, held)))
-            if not pending:
-                return
-            source, future = pending.popleft()
-            yield source, future.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    attempt = partial(try_pixels, preprocessing=preprocessing)
+    for group in in_groups(attempt, sources, max(ahead // 2, 1), usable_cores()):
+        yield from group
 
 
 def normalised(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
@@ -63,7 +50,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _kept_region(size: tuple[int, int], preprocessing: Preprocessing) -> tuple[float, float, float, float]:
+def kept_region(size: tuple[int, int], preprocessing: Preprocessing) -> tuple[float, float, float, float]:
     width, height = size
     kept_width, kept_height = float(width), float(height)
     if preprocessing.resize == "center-crop":

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dgdeploy.data.discovery import natural_order
+from dgdeploy.data.ordering import natural_order
 from dgdeploy.errors import DgdeployError, suggestion
 
 ROW_MARK = "#"

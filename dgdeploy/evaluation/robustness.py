@@ -2,9 +2,7 @@
 
 import copy
 import logging
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import product
 
@@ -14,6 +12,7 @@ from dgdeploy.data.corruptions import CORRUPTIONS, SEVERITIES, corrupt
 from dgdeploy.data.pixels import load_pixels, usable_cores
 from dgdeploy.data.samples import Sample
 from dgdeploy.data.sampling import spread
+from dgdeploy.data.threads import in_groups
 from dgdeploy.evaluation.outcomes import Outcomes
 from dgdeploy.manifest import Preprocessing
 from dgdeploy.progress import progress
@@ -74,14 +73,10 @@ def _fair_sample(outcomes: Outcomes, count: int, seed: int) -> list[int]:
 
 def _variants(samples: Iterable[Sample], preprocessing: Preprocessing, seed: int) -> Iterator[np.ndarray]:
     """Threads corrupt one image while the model takes the one before."""
-    pending: deque[Future[np.ndarray]] = deque()
-    with ThreadPoolExecutor(usable_cores(), thread_name_prefix="corrupt") as pool:
-        for sample in samples:
-            pixels = load_pixels(sample.source, preprocessing)
-            pending.extend(pool.submit(corrupt, pixels, name, severity, seed) for name, severity in VARIANTS)
-            while len(pending) > len(VARIANTS):
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+    images = (load_pixels(sample.source, preprocessing) for sample in samples)
+    requests = ((pixels, name, severity, seed) for pixels in images for name, severity in VARIANTS)
+    for group in in_groups(lambda request: corrupt(*request), requests, len(VARIANTS), usable_cores()):
+        yield from (corrupted for _, corrupted in group)
 
 
 def _without_cropping(classifier: Classifier) -> Classifier:

@@ -8,22 +8,25 @@ import numpy as np
 from PIL import Image
 
 from dgdeploy.choices import BackendName
+from dgdeploy.data import Decode
 from dgdeploy.data.decoding import ImageSource
 from dgdeploy.data.discovery import expand
-from dgdeploy.data.pixels import Loaded, load_many, normalised, usable_cores
+from dgdeploy.data.pixels import Loaded, normalised, usable_cores
 from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import Preprocessing, TensorSpec
 from dgdeploy.runtime.backends.base import Pending, Tensors
-from dgdeploy.runtime.results import Prediction, Scores, require_confidence
+from dgdeploy.runtime.decoders import loader_for
+from dgdeploy.runtime.results import Prediction, Scores, require_confidence, softmax
 from dgdeploy.runtime.session import Session
 from dgdeploy.runtime.shift import ShiftCheck
 
 CPU_BATCH_PIXELS = 4 * 224 * 224  # larger batches fall out of a processor's cache and get slower per image
 GPU_BATCH = 64
+NOT_FINITE = "The model's output is not finite. Use an fp32 export."
 
 
 class Classifier:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, *, decode: Decode = "cpu") -> None:
         if session.manifest is None or session.manifest.classifier is None:
             session.close()
             raise DgdeployError(
@@ -33,12 +36,24 @@ class Classifier:
         self.session = session
         self.info = session.manifest.classifier
         self.classes = self.info.classes
+        try:
+            self._load_many = loader_for(decode, session.backend.device)
+        except DgdeployError:
+            session.close()
+            raise
 
     @classmethod
     def load(
-        cls, path: str | os.PathLike[str], backend: BackendName = "auto", device: str = "auto", *, half: bool = False
+        cls,
+        path: str | os.PathLike[str],
+        backend: BackendName = "auto",
+        device: str = "auto",
+        *,
+        half: bool = False,
+        decode: Decode = "cpu",
     ) -> "Classifier":
-        return cls(Session.load(path, backend, device, half=half))
+        """With `decode="gpu"`, nvJPEG decodes plain JPEGs, to pixels that differ a little from the CPU's."""
+        return cls(Session.load(path, backend, device, half=half), decode=decode)
 
     def predict(
         self,
@@ -87,10 +102,10 @@ class Classifier:
 
     def score_files(self, sources: Iterable[ImageSource], *, batch_size: int | None = None) -> Iterator[Scores]:
         """Each source's probabilities and features, or its error, in order. Each source is exactly one image."""
-        size = self._default_batch_size() if batch_size is None else batch_size
+        size = self.default_batch_size if batch_size is None else batch_size
         if size < 1:
             raise DgdeployError(f"The batch size is {size}", "Make it 1 or more.")
-        loaded = load_many(sources, self.info.preprocessing, ahead=2 * max(size, usable_cores()))
+        loaded = self._load_many(sources, self.info.preprocessing, 2 * max(size, usable_cores()))
         earlier: Iterator[Scores] = iter(())
         while batch := list(islice(loaded, size)):
             readable = [pixels for _, pixels in batch if isinstance(pixels, np.ndarray)]
@@ -116,31 +131,32 @@ class Classifier:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _default_batch_size(self) -> int:
+    @property
+    def default_batch_size(self) -> int:
         if self.session.backend.device != "cpu":
             return self.session.backend.max_batch or GPU_BATCH
         image_pixels = self.info.preprocessing.height * self.info.preprocessing.width
         return int(np.clip(CPU_BATCH_PIXELS * usable_cores() // 2 // image_pixels, 1, GPU_BATCH))
 
     def _collect(self, batch: list[tuple[ImageSource, Loaded]], pending: Pending | None) -> Iterator[Scores]:
-        outputs: Tensors = pending() if pending else {}
-        rows = zip(outputs.get("logits", ()), outputs.get("features", ()), strict=True)
+        rows = self._rows(pending()) if pending else iter(())
         for source, pixels in batch:
             path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-            if isinstance(pixels, np.ndarray):
-                yield self._scores(path, *next(rows))
-            else:
+            if not isinstance(pixels, np.ndarray):
                 yield Scores(path, error=str(pixels))
+                continue
+            is_finite, *arrays = next(rows)
+            yield Scores(path, *arrays) if is_finite else Scores(path, error=NOT_FINITE)
 
-    def _scores(self, path: str | None, logits: np.ndarray, features: np.ndarray) -> Scores:
-        if len(logits) != len(self.classes):
+    def _rows(self, outputs: Tensors) -> Iterator[tuple]:
+        logits = outputs["logits"]
+        if logits.shape[1] != len(self.classes):
             raise DgdeployError(
-                f"{self.session.path} returns {len(logits)} logits for {len(self.classes)} classes", "Export it again."
+                f"{self.session.path} returns {logits.shape[1]} logits for {len(self.classes)} classes",
+                "Export it again.",
             )
-        if not np.isfinite(logits).all():
-            return Scores(path, error="The model's output is not finite. Use an fp32 export.")
-        odds = np.exp((logits.astype(np.float64) - logits.max()) / (self.info.temperature or 1))
-        return Scores(path, logits, odds / odds.sum(), features)
+        probabilities = softmax(logits, self.info.temperature or 1)
+        return zip(np.isfinite(logits).all(1).flat, logits, probabilities, outputs["features"], strict=True)
 
 
 def feeds_for(spec: TensorSpec, pixels: np.ndarray, preprocessing: Preprocessing) -> Tensors:

@@ -22,7 +22,7 @@ START_AGAIN = "Repeat the first command with --resume, or leave --resume out to 
 
 
 class Job(Record):
-    """All that decides the rows. The backend, the device and the batch size do not."""
+    """All that decides the rows. The backend, the device, the decoder and the batch size do not."""
 
     format_version: int = FORMAT_VERSION
     model: str  # its fingerprint

@@ -30,7 +30,9 @@ class Residuals:
 
     def directions_of(self, standardised: np.ndarray) -> np.ndarray:
         """Each row's residual, at a length of about 1, so that no single image can outweigh the others."""
-        residuals = standardised - standardised @ self._directions.T @ self._directions
+        # Not with `@`: after each product, BLAS's threads would spin for 0.1 s on the cores that run the model.
+        along = np.einsum("nf,df->nd", standardised, self._directions)
+        residuals = standardised - np.einsum("nd,df->nf", along, self._directions)
         return residuals / np.sqrt(np.square(residuals).sum(1, keepdims=True) + NEGLIGIBLE_ENERGY)
 
 

@@ -35,9 +35,18 @@ class Scores:
     error: str | None = None
 
     def prediction(self, classes: Sequence[str], top_k: int, min_confidence: float) -> Prediction:
-        best = np.argsort(-self.logits, kind="stable")[:top_k]  # by logit, so that no temperature can change a label
-        top = tuple(zip((classes[index] for index in best), self.probabilities[best].tolist(), strict=True))
+        best = (
+            (-self.logits).argsort(kind="stable")[:top_k].tolist()
+        )  # by logit, so that no temperature can change a label
+        top = tuple((classes[index], self.probabilities.item(index)) for index in best)
         return Prediction(self.path, top, self.error, doubtful=bool(top) and top[0][1] < min_confidence)
+
+
+def softmax(logits: np.ndarray, temperature: float) -> np.ndarray:
+    """Of each row. One that is not finite gives NaN, and no warning."""
+    with np.errstate(invalid="ignore"):
+        odds = np.exp((logits.astype(np.float64) - logits.max(1, keepdims=True)) / temperature)
+        return odds / odds.sum(1, keepdims=True)
 
 
 def require_confidence(least: float) -> None:

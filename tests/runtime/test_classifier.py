@@ -50,3 +50,15 @@ def test_scores_hold_what_predictions_are_made_of(classifier, tiny_data):
     assert first.probabilities.max() == pytest.approx(next(classifier.predict(sources[0])).confidence)
     assert first.features.ndim == 1
     assert first.features.shape == array.features.shape
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_output_that_is_not_finite_spoils_only_its_own_row(classifier, monkeypatch):
+    logits = np.array([[0, np.inf, 0], [0, 1, 0], [np.nan, 0, 0]], np.float32)
+    monkeypatch.setattr(classifier.session.backend, "run", lambda _: {"logits": logits, "features": logits})
+    rows = list(classifier.predict(np.zeros((3, 8, 8, 3), np.uint8)))
+    assert [(row.label, "not finite" in str(row.error)) for row in rows] == [
+        (None, True),
+        ("discs", False),
+        (None, True),
+    ]

@@ -35,7 +35,8 @@ def streak(length: float, sigma: float, degrees: float) -> np.ndarray:
     """The kernel of a movement: a line from the centre that fades as half a Gaussian."""
     along, angle = np.linspace(0, length, 4 * math.ceil(length) + 1), math.radians(degrees)
     rows, columns = (_shared_between_pixels(along * part, length) for part in (math.sin(angle), math.cos(angle)))
-    return (rows.T * np.exp(-0.5 * (along / sigma) ** 2)) @ columns
+    # Not with `@`: at this size, BLAS would wake threads that then spin for 0.1 s on the cores that run the model.
+    return np.einsum("ra,ac->rc", rows.T * np.exp(-0.5 * (along / sigma) ** 2), columns)
 
 
 def stretched(plane: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
