@@ -25,11 +25,9 @@ gpu-check: $(SETUP)
 	$(PYTHON) -m pytest -m gpu
 	$(PYTHON) -m dgdeploy doctor --self-test
 
-# benchmarks/pacs_quick.py and benchmarks/files_to_labels.py need images, so they are run by hand.
+# On an idle machine. It rewrites benchmarks/results/ and docs/performance.md. For some parts: make bench PARTS=cold_start
 bench: $(SETUP)
-	$(PYTHON) benchmarks/dac_resnet50.py
-	$(PYTHON) benchmarks/fft_blocks.py
-	$(PYTHON) benchmarks/training_step.py
+	$(PYTHON) -m benchmarks $(PARTS)
 
 .venv/.installed: pyproject.toml
 	python3 -m venv .venv

@@ -1,73 +1,114 @@
-"""DAC-SC ResNet-50 at 224 px on the CPU: our exports against the paper's FFT form, and against no DAC layers at all.
+"""Inference with DAC-SC: our exports, against the same backbone without the layers and against the FFT form."""
 
-    python benchmarks/dac_resnet50.py
-
-Time does not depend on the weights, so they are random. Each of our exports passes parity before it is timed.
-"""
-
-from collections.abc import Callable
+import multiprocessing
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from timing import interleaved, save_results
 
+from benchmarks import peers
+from benchmarks.models import build, exported, preprocessing
+from benchmarks.plan import Plan
+from benchmarks.timing import Call, interleaved
+from dgdeploy.choices import Lowering, Precision
 from dgdeploy.data.patterns import generated_images
 from dgdeploy.data.pixels import normalised
-from dgdeploy.export import Preprocessing, export_classifier
-from dgdeploy.nn import create_model, in_form
+from dgdeploy.nn import in_form
 from dgdeploy.runtime import Session
+from dgdeploy.runtime.artifact import open_artifact
+from dgdeploy.runtime.backends import BACKENDS
+from dgdeploy.runtime.build import build_engine
 
-PREPROCESSING = Preprocessing(height=224, width=224, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
-CLASSES = list("abcdefg")
-ROUNDS = {1: 15, 8: 5}  # by batch size
-OURS = "dgdeploy, closed form"
+# A contender is named "role, runtime, variant", and the page finds it by that name.
+EXPORTS: dict[tuple[str, str], tuple[str, Precision, Lowering]] = {
+    ("dgdeploy", "FP32"): ("dac-sc", "fp32", "auto"),
+    ("limit", "FP32"): ("none", "fp32", "auto"),
+    ("dgdeploy", "INT8"): ("dac-sc", "int8", "auto"),
+    ("limit", "INT8"): ("none", "int8", "auto"),
+    ("dgdeploy", "matmul"): ("dac-sc", "fp32", "matmul"),
+}
 
-
-def our_export(network: torch.nn.Module, path: Path, lowering: str) -> Callable[[np.ndarray], object]:
-    export_classifier(network, path, classes=CLASSES, preprocessing=PREPROCESSING, lowering=lowering)
-    session = Session.load(path, device="cpu")
-    return lambda pixels: partial(session.run, {"images": pixels})
-
-
-def stock_export(network: torch.nn.Module, path: Path) -> Callable[[np.ndarray], object]:
-    example = torch.zeros(2, 3, 224, 224)
-    torch.onnx.export(network, (example,), path, input_names=["x"], dynamic_shapes=({0: "batch"},), verbose=False)
-    session = Session.load(path, device="cpu")
-    return lambda pixels: partial(session.run, {"x": normalised(pixels, PREPROCESSING)})
+Exports = dict[tuple[str, str], Path]
 
 
-def eager(network: torch.nn.Module) -> Callable[[np.ndarray], object]:
-    forward = torch.inference_mode()(network)
-    return lambda pixels: partial(forward, torch.tensor(normalised(pixels, PREPROCESSING)).contiguous())
+def measure(plan: Plan) -> dict:
+    # Exporting and compiling each keep about one core busy, and neither is timed.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        exporting = pool.submit(_exports, plan)
+        rivals = {device: Rivals(plan, device) for device in plan.devices}
+        exports = exporting.result()
+    manifests: dict = {", ".join(key): open_artifact(path).manifest for key, path in exports.items() if "INT8" in key}
+    results: dict = {"float_layers": {name: len(manifest.export.float_layers) for name, manifest in manifests.items()}}
+    for device, others in rivals.items():
+        sessions, batches = dict(_sessions(exports, device)), {}
+        for size in plan.sizes.batches:
+            ours = {name: partial(session.run, {"images": _pixels(plan, size)}) for name, session in sessions.items()}
+            batches[size] = interleaved(ours | others.calls[size], plan.sizes.rounds, plan.sizes.allowance)
+        results[device] = {"batches": batches, "failures": others.failures, "logit_errors": others.logit_errors}
+    return results
 
 
-def main() -> None:
-    torch.manual_seed(0)
-    network, plain = (create_model("resnet50", norm, len(CLASSES)).eval() for norm in ("dac-sc", "none"))
-    papers = in_form(network, "fft")
-    results = {}
-    with TemporaryDirectory() as folder:
-        contenders = {
-            OURS: our_export(network, Path(folder, "closed.onnx"), "closed-form"),
-            "dgdeploy, matmul": our_export(network, Path(folder, "matmul.onnx"), "matmul"),
-            "dgdeploy, plain ResNet-50": our_export(plain, Path(folder, "plain.onnx"), "auto"),
-            "paper's form, PyTorch": eager(papers),
-            "paper's form, stock export": stock_export(papers, Path(folder, "stock.onnx")),
-        }
-        for batch, rounds in ROUNDS.items():
-            pixels = np.stack(generated_images(batch, 224, 224))
-            seconds = interleaved({name: prepare(pixels) for name, prepare in contenders.items()}, rounds)
-            results[f"batch {batch}"] = {
-                name: {"ms_per_image": round(1000 * taken / batch, 2), "times_ours": round(taken / seconds[OURS], 3)}
-                for name, taken in seconds.items()
-            }
-            for name, row in results[f"batch {batch}"].items():
-                print(f"batch {batch}  {name:28} {row['ms_per_image']:8.1f} ms per image  {row['times_ours']:6.2f}x")
-    save_results("dac_resnet50", results)
+class Rivals:
+    """The peers that run, ready at each batch size, and what stopped the others."""
+
+    def __init__(self, plan: Plan, device: str) -> None:
+        self._plan = plan
+        self.calls: dict[int, dict[str, Call]] = {size: {} for size in plan.sizes.batches}
+        self.failures: dict[str, str] = {}
+        self.logit_errors: dict[str, str] = {}
+        self._network = build(plan.sizes.large)
+        forms = {"rfft2": peers.with_rfft2(self._network), "fft2": in_form(self._network, "fft")}
+        self._add("peer, PyTorch eager, rfft2", lambda: peers.pytorch(forms["rfft2"], device))
+        self._add("peer, torch.compile, rfft2", lambda: peers.pytorch(forms["rfft2"], device, compiled=True), warm=True)
+        if device != "cpu":
+            return
+
+        def stock(runtime: Callable[[Path], peers.Peer], form: str) -> peers.Peer:
+            return runtime(peers.stock_export(forms[form], plan.sizes.large.side, plan.work / f"stock-{form}.onnx"))
+
+        for name, runtime in {"ONNX Runtime": peers.in_onnxruntime, "OpenVINO": peers.in_openvino}.items():
+            for form in forms:  # the faster form, unless it fails
+                if self._add(f"peer, stock export in {name}, {form}", partial(stock, runtime, form)):
+                    break
+
+    def _add(self, name: str, make: Callable[[], peers.Peer], *, warm: bool = False) -> bool:
+        settings = preprocessing(self._plan.sizes.large)
+        images = {size: np.ascontiguousarray(normalised(_pixels(self._plan, size), settings)) for size in self.calls}
+        least = min(images)
+        with torch.no_grad():
+            expected = self._network(torch.from_numpy(images[least])).numpy()
+        try:
+            peer = make()
+            calls = {size: peer(batch) for size, batch in images.items()}
+            logits = {size: calls[size]() for size in (calls if warm else [least])}
+        except Exception as error:  # a peer's failure is a result, and these libraries' errors share no base
+            self.failures[name] = " ".join(str(error).replace(str(self._plan.work), "").split())[:400]
+            print(f"{name} fails: {self.failures[name]}", file=sys.stderr)
+            return False
+        self.logit_errors[name] = f"{np.abs(logits[least] - expected).max():.1g}"  # as text, since JSON has no NaN
+        for size, call in calls.items():
+            self.calls[size][name] = call
+        return True
 
 
-if __name__ == "__main__":
-    main()
+def _exports(plan: Plan) -> Exports:
+    return {key: exported(plan.work, plan.sizes.large, *how) for key, how in EXPORTS.items()}
+
+
+def _sessions(exports: Exports, device: str) -> Iterator[tuple[str, Session]]:
+    for (role, variant), path in exports.items():
+        if device == "cpu" or variant != "INT8":
+            yield f"{role}, ONNX Runtime, {variant}", Session.load(path, "onnxruntime", device)
+        if device == "cpu" and variant != "matmul":
+            yield f"{role}, OpenVINO, {variant}", Session.load(path, "openvino", device)
+        if device != "cpu" and variant != "matmul" and any(BACKENDS[n].installed for n in ("tensorrt", "tensorrt-rtx")):
+            build_engine(path, path.with_suffix(".engine"), device=device)
+            yield f"{role}, TensorRT, {variant}", Session.load(path.with_suffix(".engine"), device=device)
+
+
+def _pixels(plan: Plan, count: int) -> np.ndarray:
+    return np.stack(generated_images(count, plan.sizes.large.side, plan.sizes.large.side))

@@ -1,20 +1,21 @@
 """The matmul lowering against PyTorch's stock export, in ONNX Runtime on the CPU."""
 
-import argparse
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import torch
-from timing import interleaved, save_results
 from torch import Tensor, fft, nn
 
+from benchmarks.plan import Plan
+from benchmarks.timing import Call, Timed, interleaved
 from dgdeploy.errors import DgdeployError
 from dgdeploy.evaluation.tensor_parity import relative_error
 from dgdeploy.export.capture import quietly
 from dgdeploy.export.tensor import to_onnx
 from dgdeploy.runtime import Session
+
+ROUNDS = 7
 
 
 class GlobalFilter(nn.Module):
@@ -73,14 +74,14 @@ class OperatorLayer(nn.Module):
 
 
 BLOCKS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
-    "global filter, 14x14x384": (lambda: GlobalFilter(14, 384), (14, 14, 384)),
-    "global filter, 56x56x96": (lambda: GlobalFilter(56, 96), (56, 56, 96)),
-    "Fourier unit, 192x32x32": (lambda: FourierUnit(192), (192, 32, 32)),
-    "Fourier unit, 192x64x64": (lambda: FourierUnit(192), (192, 64, 64)),
-    "Fourier unit, 32x256x256": (lambda: FourierUnit(32), (32, 256, 256)),
-    "operator layer, 32x64x64": (lambda: OperatorLayer(32, 12, False), (32, 64, 64)),
-    "operator layer with real weights, 32x64x64": (lambda: OperatorLayer(32, 12, True), (32, 64, 64)),
-    "operator layer with real weights, 64x128x128": (lambda: OperatorLayer(64, 16, True), (64, 128, 128)),
+    "Global filter, 14x14x384": (lambda: GlobalFilter(14, 384), (14, 14, 384)),
+    "Global filter, 56x56x96": (lambda: GlobalFilter(56, 96), (56, 56, 96)),
+    "Fourier convolution, 192x32x32": (lambda: FourierUnit(192), (192, 32, 32)),
+    "Fourier convolution, 192x64x64": (lambda: FourierUnit(192), (192, 64, 64)),
+    "Fourier convolution, 32x256x256": (lambda: FourierUnit(32), (32, 256, 256)),
+    "Neural operator with complex weights, 32x64x64": (lambda: OperatorLayer(32, 12, False), (32, 64, 64)),
+    "Neural operator with real weights, 32x64x64": (lambda: OperatorLayer(32, 12, True), (32, 64, 64)),
+    "Neural operator with real weights, 64x128x128": (lambda: OperatorLayer(64, 16, True), (64, 128, 128)),
 }
 
 
@@ -96,33 +97,18 @@ def stock_session(block: nn.Module, x: Tensor, path: Path) -> Session | None:
     return session if relative_error(block(x).detach().numpy(), output) < 1e-3 else None
 
 
-def measure(block: nn.Module, x: Tensor, rounds: int, folder: Path) -> dict[str, float]:
-    """Milliseconds per batch."""
-    to_onnx(block, (x,), folder / "matmul.onnx", lowering="matmul")
-    sessions = {
-        "matmul": Session.load(folder / "matmul.onnx", "onnxruntime", "cpu"),
-        "stock": stock_session(block, x, folder / "stock.onnx"),
-    }
-    contenders: dict[str, Callable[[], object]] = {"pytorch": partial(torch.inference_mode()(block), x)}
-    contenders |= {name: partial(session.run, {"x": x.numpy()}) for name, session in sessions.items() if session}
-    return {name: round(1000 * seconds, 3) for name, seconds in interleaved(contenders, rounds).items()}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batch-size", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=15)
-    options = parser.parse_args()
+def measure(plan: Plan) -> dict[str, dict[str, Timed]]:
     torch.manual_seed(0)
-    results = {}
-    with tempfile.TemporaryDirectory() as folder:
-        for name, (build, shape) in BLOCKS.items():
-            x = torch.randn(options.batch_size, *shape)
-            times = results[name] = measure(build().eval(), x, options.rounds, Path(folder))
-            stock = f"{times['stock']:.2f} ms, {times['stock'] / times['matmul']:.1f}x" if "stock" in times else "fails"
-            print(f"{name}: matmul {times['matmul']:.2f} ms; PyTorch {times['pytorch']:.2f} ms; stock {stock}")
-    save_results("fft_blocks", {"batch_size": options.batch_size, "milliseconds": results})
+    blocks = list(BLOCKS.items())[: plan.sizes.fft_blocks]
+    return {name: _race(plan, build().eval(), torch.randn(1, *shape)) for name, (build, shape) in blocks}
 
 
-if __name__ == "__main__":
-    main()
+def _race(plan: Plan, block: nn.Module, x: Tensor) -> dict[str, Timed]:
+    to_onnx(block, (x,), plan.work / "matmul.onnx", lowering="matmul")
+    sessions = {
+        "matmul": Session.load(plan.work / "matmul.onnx", "onnxruntime", "cpu"),
+        "stock": stock_session(block, x, plan.work / "stock.onnx"),
+    }
+    contenders: dict[str, Call] = {"pytorch": partial(torch.inference_mode()(block), x)}
+    contenders |= {name: partial(session.run, {"x": x.numpy()}) for name, session in sessions.items() if session}
+    return interleaved(contenders, ROUNDS, plan.sizes.allowance)

@@ -1,62 +1,72 @@
-"""From image files to labels, against the model alone and against a torchvision DataLoader that feeds the same model.
+"""From image files to labels, against the model alone and against a torchvision DataLoader that feeds it."""
 
-    python benchmarks/files_to_labels.py MODEL.onnx FOLDER
-
-It times up to 512 images of FOLDER, and 24 of them enlarged to 12-megapixel JPEGs.
-"""
-
-import sys
+import shutil
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
-from PIL import Image
-from timing import interleaved, save_results
 from torch.utils.data import DataLoader
 from torchvision.datasets.folder import pil_loader
 from torchvision.transforms import v2
 
+from benchmarks.images import photos
+from benchmarks.models import exported
+from benchmarks.plan import Plan
+from benchmarks.timing import Call, interleaved
 from dgdeploy.data.discovery import images_under
 from dgdeploy.data.pixels import load_pixels, usable_cores
 from dgdeploy.data.sampling import spread
 from dgdeploy.runtime import Classifier
 
-BATCH = 8
+
+def measure(plan: Plan) -> list[dict]:
+    sizes, results = plan.sizes, []
+    large_files = photos(plan.work / "photos", sizes.photos, sizes.photo_size)
+    for network, count in zip((sizes.small, sizes.large), sizes.pacs_images, strict=True):
+        folders = {"photos": large_files}
+        if plan.pacs:
+            folders["PACS"] = _sample(plan.pacs, count, plan.work / f"pacs-{count}")
+        for device in plan.devices:
+            with Classifier.load(exported(plan.work, network, shift_check=True), device=device) as classifier:
+                results += [
+                    {"model": str(network), "device": device, "files": name} | _race(plan, classifier, folder)
+                    for name, folder in folders.items()
+                ]
+    return results
 
 
-def measure(classifier: Classifier, paths: list[Path]) -> dict[str, float]:
-    """Images per second."""
-    size = classifier.info.preprocessing
+def _race(plan: Plan, classifier: Classifier, folder: Path) -> dict:
+    paths, size, batch = list(images_under(folder)), classifier.info.preprocessing, classifier.default_batch_size
     resize = v2.Resize((size.height, size.width))
-    loader = DataLoader(
-        paths,
-        batch_size=BATCH,
+    loader: DataLoader = DataLoader(
+        paths,  # type: ignore[arg-type]
+        batch_size=min(batch, len(paths) // usable_cores() or 1),  # so that every worker has some
         num_workers=usable_cores(),
         persistent_workers=True,
-        collate_fn=lambda batch: np.stack([np.asarray(resize(pil_loader(path))) for path in batch]),
+        collate_fn=lambda some: np.stack([np.asarray(resize(pil_loader(path))) for path in some]),
         multiprocessing_context="fork",
     )
     pixels = np.stack([load_pixels(path, size) for path in paths])
-    contenders = {
-        "dgdeploy": lambda: list(classifier.predict(paths)),
-        "DataLoader": lambda: [classifier.run(batch) for batch in loader],
-        "model alone": lambda: [classifier.run(pixels[at : at + BATCH]) for at in range(0, len(paths), BATCH)],
+
+    def predict(ours: Classifier) -> None:
+        check = ours.shift_check()
+        labels = [prediction.label for prediction in ours.predict(folder, shift=check)]
+        if not check or check.result().count != len(paths) or not all(labels):
+            raise RuntimeError(f"Not every image in {folder} was labelled and checked")
+
+    contenders: dict[str, Call] = {
+        "dgdeploy": partial(predict, classifier),
+        "model alone": lambda: [classifier.run(pixels[at : at + batch]) for at in range(0, len(paths), batch)],
+        "DataLoader": lambda: [classifier.run(some) for some in loader],
     }
-    return {name: round(len(paths) / seconds, 1) for name, seconds in interleaved(contenders, rounds=5).items()}
+    if classifier.session.backend.device != "cpu":
+        contenders["--decode gpu"] = partial(predict, Classifier(classifier.session, decode="gpu"))
+    return {"images": len(paths), "contenders": interleaved(contenders, plan.sizes.rounds, plan.sizes.allowance)}
 
 
-def main(model: Path, folder: Path) -> None:
-    small = spread(list(images_under(folder)), 512)
-    with Classifier.load(model, device="cpu") as classifier, TemporaryDirectory() as scratch:
-        large = [Path(scratch, f"{index}.jpg") for index in range(24)]
-        for source, path in zip(spread(small, len(large)), large, strict=False):
-            smooth = np.asarray(pil_loader(source).resize((4000, 3000)))
-            grain = np.random.default_rng(0).integers(-6, 7, smooth.shape, np.int16)  # gives it a photo's file size
-            Image.fromarray((smooth + grain).clip(0, 255).astype(np.uint8)).save(path, quality=90)
-        results = {"as given": measure(classifier, small), "12 megapixels": measure(classifier, large)}
-    print("Images per second:", results)
-    save_results("files_to_labels", results)
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+def _sample(data: Path, count: int, folder: Path) -> Path:
+    for path in spread(list(images_under(data)), count):
+        copy = folder / path.relative_to(data)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+    return folder

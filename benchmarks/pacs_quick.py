@@ -1,33 +1,32 @@
-"""The `quick` recipe on PACS with sketch held out, at each precision, through the command line.
-
-python benchmarks/pacs_quick.py PACS
-"""
+"""The `quick` recipe on PACS with sketch held out, at each precision, through the command line."""
 
 import json
 import subprocess
 import sys
 import time
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from timing import save_results
+from benchmarks.command_line import COMMAND
+from benchmarks.plan import Plan
 
 
 def dgdeploy(*arguments: object) -> dict:
     """The command's JSON, with how long it took. A missed check is a result too."""
     start = time.perf_counter()
-    done = subprocess.run([sys.executable, "-m", "dgdeploy", *map(str, arguments), "--json"], stdout=subprocess.PIPE)
+    done = subprocess.run([*COMMAND, *map(str, arguments), "--json"], stdout=subprocess.PIPE)
     return json.loads(done.stdout) | {"wall_seconds": round(time.perf_counter() - start, 1)}
 
 
-def main(pacs: Path, work: Path) -> None:
-    run = work / "run"
-    results = {"train": dgdeploy("train", pacs, "--target", "sketch", "--recipe", "quick", "--out", run)}
+def measure(plan: Plan) -> dict:
+    pacs, work, run = plan.pacs, plan.work, plan.work / "run"
+    if pacs is None:
+        sys.exit("This part needs PACS. Set DGDEPLOY_TEST_DATA to a folder that holds pacs/<domain>/<class>/.")
+    smaller = [word for key, value in plan.sizes.quick_settings for word in ("--set", f"{key}={value}")]
+    results = {"train": dgdeploy("train", pacs, "--target", "sketch", "--recipe", "quick", "--out", run, *smaller)}
     del results["train"]["run"]
     models = {precision: work / f"{precision}.onnx" for precision in ("fp32", "fp16", "int8")}
     for precision, model in models.items():
         export = dgdeploy("export", run, "--precision", precision, "--out", model)
-        parity = dgdeploy("parity", run, model, "--data", pacs / "sketch", "--count", 10_000)
+        parity = dgdeploy("parity", run, model, "--data", pacs / "sketch", "--count", plan.sizes.files)
         results[precision] = {
             "bytes": export["bytes"],
             "export_seconds": export["wall_seconds"],
@@ -38,10 +37,4 @@ def main(pacs: Path, work: Path) -> None:
     timings = dgdeploy("bench", *models.values(), "--batch-size", 8)["results"]
     for precision, timing in zip(models, timings, strict=True):
         results[precision]["images_per_second"] = round(timing["throughput"])
-    print(json.dumps(results, indent=2))
-    save_results("pacs_quick", results)
-
-
-if __name__ == "__main__":
-    with TemporaryDirectory() as folder:
-        main(Path(sys.argv[1]), Path(folder))
+    return results

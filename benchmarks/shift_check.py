@@ -1,6 +1,6 @@
 """How often the shift check flags PACS's sketches and its source images, and what the temperature does.
 
-python benchmarks/shift_check.py RUN PACS CACHE
+python -m benchmarks.shift_check RUN PACS CACHE
 
 RUN was trained with sketch held out. CACHE is a folder that keeps the exports and their outputs between calls.
 Both are fitted on one half of the run's validation images, in FP32, and tried on images that were no part of that.
@@ -10,15 +10,17 @@ import json
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
-from timing import save_results
 
+from benchmarks.records import save_results
+from dgdeploy.choices import Precision
 from dgdeploy.data.discovery import expand
 from dgdeploy.data.run_images import read_run_images
 from dgdeploy.evaluation.source_summary import with_source_summary
 from dgdeploy.export import export_run
-from dgdeploy.runtime import Classifier, ShiftCheck
+from dgdeploy.runtime import Classifier, Shift, ShiftCheck
 from dgdeploy.runtime.artifact import open_artifact
 
 SIZES = (16, 32, 64, 256)
@@ -26,13 +28,13 @@ BATCHES = 420
 CONFIDENCE_BINS = 15
 
 
-def outputs(run: Path, pacs: Path, cache: Path, precision: str) -> dict[str, np.ndarray]:
+def outputs(run: Path, pacs: Path, cache: Path, precision: Precision) -> dict[str, np.ndarray]:
     file = cache / f"{precision}.npz"
     if not file.exists():
         export_run(run, file.with_suffix(".onnx"), precision=precision)
         with Classifier.load(file.with_suffix(".onnx"), device="cpu") as classifier:
             rows = list(classifier.score_files(expand(pacs)))
-        paths = [Path(row.path).relative_to(pacs).as_posix() for row in rows]
+        paths = [Path(str(row.path)).relative_to(pacs).as_posix() for row in rows]
         np.savez(file, paths=paths, logits=[row.logits for row in rows], features=[row.features for row in rows])
     stored = dict(np.load(file))
     order = np.argsort(stored["paths"])
@@ -54,9 +56,10 @@ def calibration_error(logits: np.ndarray, labels: np.ndarray) -> float:
 
 
 def main(run: Path, pacs: Path, cache: Path) -> None:
-    by_precision = {precision: outputs(run, pacs, cache, precision) for precision in ("fp32", "fp16", "int8")}
+    by_precision = {precision: outputs(run, pacs, cache, precision) for precision in get_args(Precision)}
     paths, logits, features = (by_precision["fp32"][name] for name in ("paths", "logits", "features"))
     info = open_artifact(run).classifier
+    assert info
     domains, classes = np.array([path.split("/")[:2] for path in paths]).T
     labels = np.array([info.classes.index(name) for name in classes])
     listed = {"/".join(Path(image.path).parts[-3:]) for image in read_run_images(run).validation}
@@ -75,12 +78,13 @@ def main(run: Path, pacs: Path, cache: Path) -> None:
         "one class of one domain": np.char.add(domains, classes),
     }
 
-    def shift(rows: np.ndarray, precision: str):
+    def shift(rows: np.ndarray, precision: Precision) -> Shift:
+        assert info.feature_statistics
         check = ShiftCheck(info.feature_statistics)
         check.add_batch(by_precision[precision]["logits"][rows], by_precision[precision]["features"][rows])
         return check.result()
 
-    results = {"images fitted on": len(fitted), "temperature": info.temperature}
+    results: dict = {"images fitted on": len(fitted), "temperature": info.temperature}
     for name, pool in pools.items():
         drawn = {mix: {size: batches(pool, groups, size) for size in SIZES} for mix, groups in mixes.items()}
         drawn["in file order"] = {size: np.split(pool, range(size, len(pool), size))[:-1] for size in SIZES}

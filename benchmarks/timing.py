@@ -1,43 +1,41 @@
 """Timing contenders against each other, in turns, so that a busy moment costs them all alike."""
 
-import json
-import os
-import platform
 import statistics
 import time
-from collections.abc import Callable
-from importlib import metadata
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from typing import TypedDict
 
-RESULTS = Path(__file__).parent / "results"
-SETTLE_SECONDS = 0.1  # lets the last contender's worker threads stop spinning
+SETTLE_SECONDS = 0.05  # lets the last contender's worker threads stop spinning
+TURN_SECONDS = 0.05  # a quicker call is repeated
+SLOW_SECONDS = 10  # warming up is a negligible part of so long a call, so the first one counts
+
+Call = Callable[[], object]
+Clock = Callable[[], float]
 
 
-def interleaved(contenders: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """The median seconds per call of each contender, after one warm-up call."""
-    for call in contenders.values():
-        call()
-    seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds):
+class Timed(TypedDict):
+    seconds: float  # per call: the median of the turns
+    turns: list[float]
+
+
+def interleaved(
+    contenders: Mapping[str, Call], rounds: int, allowance: float, clock: Clock = time.perf_counter
+) -> dict[str, Timed]:
+    """Each contender has a turn in every round, or in as many as fit its `allowance` of seconds, evenly spread."""
+    first = {name: _turn(call, clock) for name, call in contenders.items()}
+    turns = {name: [seconds] if seconds > SLOW_SECONDS else [] for name, seconds in first.items()}
+    wanted = {name: max(min(int(allowance / first[name]), rounds), 1) - len(turns[name]) for name in contenders}
+    for done in range(rounds):
         for name, call in contenders.items():
-            time.sleep(SETTLE_SECONDS)
-            start = time.perf_counter()
-            call()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(times) for name, times in seconds.items()}
+            if (done + 1) * wanted[name] // rounds > done * wanted[name] // rounds:
+                turns[name].append(_turn(call, clock))
+    return {name: Timed(seconds=statistics.median(taken), turns=taken) for name, taken in turns.items()}
 
 
-def save_results(name: str, results: object) -> None:
-    import onnxruntime
-
-    versions = {"torch": metadata.version("torch"), "onnxruntime": onnxruntime.__version__}
-    machine = {"processor": _processor(), "cores": os.cpu_count()}
-    RESULTS.mkdir(exist_ok=True)
-    record = {"machine": machine, "versions": versions, "results": results}
-    (RESULTS / f"{name}.json").write_text(json.dumps(record, indent=2) + "\n")
-
-
-def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    return next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
+def _turn(call: Call, clock: Clock) -> float:
+    time.sleep(SETTLE_SECONDS)
+    start, calls = clock(), 0
+    while (taken := clock() - start) < TURN_SECONDS or not calls:
+        call()
+        calls += 1
+    return taken / calls

@@ -1,37 +1,69 @@
-"""A forward and backward pass of ResNet-50 at 224 px on the CPU: DAC-SC in both forms, and with no DAC layers.
+"""A whole step of the real `Learner`, from pixels to new weights: DAC-SC in each form, and no DAC layers at all."""
 
-python benchmarks/training_step.py
-"""
+from collections.abc import Callable
+from itertools import accumulate, count
 
-from functools import partial
-
+import numpy as np
 import torch
-from timing import interleaved, save_results
+from torch import nn
 
-from dgdeploy.nn import create_model, in_form
+from benchmarks.images import CLASSES
+from benchmarks.models import build, preprocessing
+from benchmarks.peers import with_rfft2
+from benchmarks.plan import Network, Plan
+from benchmarks.timing import interleaved
+from dgdeploy.data.patterns import generated_images
+from dgdeploy.nn import in_form
+from dgdeploy.runtime.backends.pytorch.device import torch_device
+from dgdeploy.training import load_recipe
+from dgdeploy.training.learner import Learner
 
-BATCH = 16
+ALLOWANCES = 2  # a step takes several times as long as inference
 
 
-def step(network: torch.nn.Module, images: torch.Tensor) -> None:
-    network.zero_grad()
-    torch.nn.functional.cross_entropy(network(images), torch.zeros(BATCH, dtype=torch.long)).backward()
+class Stepper:
+    """Each call takes a step of the default recipe, and waits for it."""
+
+    def __init__(self, model: nn.Module, network: Network, batch: int, device: str, method: str = "erm") -> None:
+        recipe = load_recipe(backbone=network.backbone, image_size=network.side, batch_size=batch, method=method)
+        self.learner = Learner(model, preprocessing(network), recipe, torch_device(device))
+        self._pixels = torch.from_numpy(np.stack(generated_images(batch, network.side, network.side)))
+        self._labels, self._steps = torch.arange(batch) % len(CLASSES), count()
+
+    def __call__(self) -> float:
+        return self.learner.learn(next(self._steps), self._pixels, self._labels).item()
 
 
-def main() -> None:
-    torch.manual_seed(0)
-    ours = create_model("resnet50", "dac-sc", 7)
-    networks = {
-        "closed form": ours,
-        "plain ResNet-50": create_model("resnet50", "none", 7),
-        "paper's form": in_form(ours, "fft"),
+def measure(plan: Plan) -> dict:
+    return {device: _on_device(plan, device) for device in plan.devices}
+
+
+def _on_device(plan: Plan, device: str) -> dict:
+    network, batch = plan.sizes.large, max(plan.sizes.batches)
+    models = {
+        "dgdeploy": build(network),
+        "limit": build(network, "none"),
+        "paper's form": in_form(build(network), "fft"),
+        "paper's form with rfft2": with_rfft2(build(network)),
     }
-    images = torch.randn(BATCH, 3, 224, 224).to(memory_format=torch.channels_last)
-    steps = {name: partial(step, net.to(memory_format=torch.channels_last), images) for name, net in networks.items()}
-    results = {name: round(1000 * seconds / BATCH, 1) for name, seconds in interleaved(steps, rounds=5).items()}
-    print("Milliseconds per image:", results)
-    save_results("training_step", {"batch_size": BATCH, "ms_per_image": results})
+    steps = {name: Stepper(model, network, batch, device) for name, model in models.items()}
+    peaks = {name: _weight_bytes(models[name]) + peak_tensor_bytes(step, device) for name, step in steps.items()}
+    times = interleaved(steps, plan.sizes.rounds, ALLOWANCES * plan.sizes.allowance)
+    return {
+        "batch_size": batch,
+        "precision": str(steps["dgdeploy"].learner.half_type or torch.float32).removeprefix("torch."),
+        "contenders": {name: {**times[name], "peak_bytes": peaks[name]} for name in steps},
+    }
 
 
-if __name__ == "__main__":
-    main()
+def peak_tensor_bytes(call: Callable[[], object], device: str) -> int:
+    """The most that the tensors made by `call` hold at once, as PyTorch's allocator counts it."""
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        call()
+    events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
+    changes = (e.nbytes() for e in events if e.name() == "[memory]" and e.device_type().name == device.upper())
+    return max(accumulate(changes))
+
+
+def _weight_bytes(model: nn.Module) -> int:
+    return sum(tensor.nbytes for tensor in model.state_dict().values())
