@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dgdeploy.choices import BackendName, Layout
-from dgdeploy.data import Decode
+from dgdeploy.choices import BackendName, Decode, Layout
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A run folder, an .onnx file or an .engine file.")]
 Backend = Annotated[BackendName, typer.Option(help="What runs the model.")]

@@ -40,6 +40,7 @@ def compare_classifiers(
     model_side = Side(
         model, pixels if same_pixels else readable(images, model.info.preprocessing)[1], reference.classes
     )
+    model.session.pass_size = None  # so that the graph really meets each batch size
     largest = model.session.backend.max_batch or LARGEST_BATCH
     batch_sizes = sorted({1, min(largest // 4 + 1, largest), largest})
     expected, actual = _run_both(expected_side, model_side, batch_sizes)

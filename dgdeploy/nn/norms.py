@@ -56,7 +56,9 @@ class FrequencyNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         self._check_shape(x)
-        wide = x.to(torch.promote_types(x.dtype, torch.float32))  # statistics and spectra overflow in half precision
+        # Statistics and spectra overflow in FP16. BF16 has the range, and a copy would cost more than the layer.
+        as_it_is = x.dtype == torch.bfloat16 and self.training and self.form == "closed"
+        wide = x if as_it_is else _widened(x)
         weight, bias = _per_channel(self.weight), _per_channel(self.bias)
         if self.form == "fft":
             return (self._fft_form(wide) * weight + bias).to(x.dtype)
@@ -66,7 +68,7 @@ class FrequencyNorm(nn.Module):
         mean, base_mean, base_variance = self._statistics(x)
         scale, new_mean = self._closed_form(mean, base_mean, (base_variance + self.eps).sqrt())
         scale = scale * weight
-        return torch.addcmul(new_mean * weight + bias - mean * scale, x, scale)
+        return torch.addcmul((new_mean * weight + bias - mean * scale).to(x.dtype), x, scale.to(x.dtype))
 
     def _closed_form(self, mean: Tensor, base_mean: Tensor, base_std: Tensor) -> tuple[Tensor, Tensor]:
         """What multiplies each channel's deviations from its mean, and the mean that it ends with."""
@@ -80,7 +82,7 @@ class FrequencyNorm(nn.Module):
         if self.base == "batch" and not self.training:
             base_mean, variance = (_per_channel(b).to(x.dtype) for b in (self.running_mean, self.running_var))
             return x.mean((2, 3), keepdim=True), base_mean, variance
-        mean, variance = spatial_moments(x)
+        mean, variance = map(_widened, spatial_moments(x))
         base_mean = mean
         if self.base != "instance":  # pool the channels' own statistics, by the law of total variance
             axis = 0 if self.base == "batch" else 1
@@ -204,6 +206,10 @@ def in_form(model: Model, form: Form) -> Model:
         if isinstance(module, FrequencyNorm):
             module.form = form
     return duplicate
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def _first_share(logits: Tensor, temperature: float) -> Tensor:

@@ -7,8 +7,7 @@ from itertools import chain, islice
 import numpy as np
 from PIL import Image
 
-from dgdeploy.choices import BackendName
-from dgdeploy.data import Decode
+from dgdeploy.choices import BackendName, Decode
 from dgdeploy.data.decoding import ImageSource
 from dgdeploy.data.discovery import expand
 from dgdeploy.data.pixels import Loaded, normalised, usable_cores
@@ -17,10 +16,9 @@ from dgdeploy.manifest import Preprocessing, TensorSpec
 from dgdeploy.runtime.backends.base import Pending, Tensors
 from dgdeploy.runtime.decoders import loader_for
 from dgdeploy.runtime.results import Prediction, Scores, require_confidence, softmax
-from dgdeploy.runtime.session import Session
+from dgdeploy.runtime.session import Session, cpu_pass_size
 from dgdeploy.runtime.shift import ShiftCheck
 
-CPU_BATCH_PIXELS = 4 * 224 * 224  # larger batches fall out of a processor's cache and get slower per image
 GPU_BATCH = 64
 NOT_FINITE = "The model's output is not finite. Use an fp32 export."
 
@@ -135,8 +133,7 @@ class Classifier:
     def default_batch_size(self) -> int:
         if self.session.backend.device != "cpu":
             return self.session.backend.max_batch or GPU_BATCH
-        image_pixels = self.info.preprocessing.height * self.info.preprocessing.width
-        return int(np.clip(CPU_BATCH_PIXELS * usable_cores() // 2 // image_pixels, 1, GPU_BATCH))
+        return min(cpu_pass_size(self.info.preprocessing), GPU_BATCH)
 
     def _collect(self, batch: list[tuple[ImageSource, Loaded]], pending: Pending | None) -> Iterator[Scores]:
         rows = self._rows(pending()) if pending else iter(())

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from dgdeploy.choices import require_choice
-from dgdeploy.data import Decode
+from dgdeploy.choices import Decode, require_choice
 from dgdeploy.data.decoding import ImageSource
 from dgdeploy.data.pixels import Loaded, load_many
 from dgdeploy.errors import DgdeployError, first_line

@@ -64,7 +64,9 @@ def _shortcut_norm(graph: GraphEditor, add: NodeProto, x: str, scale: np.ndarray
 def _in_channels_last_layout(original: onnx.ModelProto) -> onnx.ModelProto:
     graph = GraphEditor(original)
     for mean in filter(graph.is_spatial_mean, graph.nodes("ReduceMean")):  # twenty times faster as a product
-        channels, height, width = graph.map_shape(mean.input[0]) or ()
+        shape = graph.map_shape(mean.input[0])
+        assert shape
+        channels, height, width = shape
         graph.replace(
             mean,
             ("Transpose", [mean.input[0]], {"perm": [0, 2, 3, 1]}),

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from dgdeploy.choices import BackendName, Precision
+from dgdeploy.data.pixels import usable_cores
 from dgdeploy.errors import CheckFailedError, DgdeployError, first_line
-from dgdeploy.manifest import Manifest, TensorSpec
+from dgdeploy.manifest import Manifest, Preprocessing, TensorSpec
 from dgdeploy.runtime.artifact import Artifact, open_artifact
 from dgdeploy.runtime.backends import load_backend
 from dgdeploy.runtime.backends.base import Backend, Pending, Tensors
@@ -19,12 +20,20 @@ from dgdeploy.runtime.probe import check_probe
 
 log = logging.getLogger(__name__)
 
+PIXELS_PER_CORE = 2 * 224 * 224
+
+
+def cpu_pass_size(preprocessing: Preprocessing) -> int:
+    """More images at once fall out of a processor's cache, and take longer each."""
+    return max(PIXELS_PER_CORE * usable_cores() // (preprocessing.height * preprocessing.width), 1)
+
 
 class Session:
     """A loaded model: NumPy arrays in, NumPy arrays out. Threads may share one."""
 
     def __init__(self, backend: Backend, manifest: Manifest | None = None, path: Path | None = None) -> None:
         self.backend, self.manifest, self.path = backend, manifest, path
+        self.pass_size: int | None = None  # a larger batch is split, for speed
         self._closed = False
 
     @classmethod
@@ -37,6 +46,8 @@ class Session:
     @classmethod
     def of(cls, artifact: Artifact, backend: BackendName, device: str, *, half: bool = False) -> "Session":
         session = cls(load_backend(artifact, backend, device, half=half), artifact.manifest, artifact.path)
+        if session.backend.device == "cpu" and artifact.manifest and (info := artifact.manifest.classifier):
+            session.pass_size = cpu_pass_size(info.preprocessing)
         if "auto" in (backend, device):
             log.info("Running %s with %s on %s", artifact.path, session.backend.name, session.backend.device)
         if artifact.altered:
@@ -68,7 +79,7 @@ class Session:
         if self._closed:
             raise DgdeployError("The session is closed", "Use it inside its `with` block, or load it again.")
         arrays = checked_feeds(feeds, self.inputs)
-        limit = self.backend.max_batch
+        limit = self.backend.max_batch or self.pass_size
         # In a model from another tool, two dynamic first axes need not be one batch.
         size = batch_size(arrays, self.inputs) if self.manifest or limit else None
         with self._explaining_failures():

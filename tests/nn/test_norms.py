@@ -103,3 +103,13 @@ def test_half_precision_inputs_do_not_overflow(kind, form):
 def test_unusable_inputs_are_refused(x, cause):
     with pytest.raises(DgdeployError, match=cause):
         SCNorm(4)(x)
+
+
+@every_layer
+def test_training_in_bfloat16_errs_by_no_more_than_a_few_roundings(kind):
+    closed, fft, x = both_forms(kind, (4, 5, 56, 56), 0, training=True)
+    x, weights = x.bfloat16(), torch.randn_like(x).bfloat16()
+    actual = closed.float()(x), gradients(closed, x, weights)[0]
+    expected = fft(x.double()), gradients(fft, x.double(), weights)[0]
+    for narrow, wide in zip(actual, expected, strict=True):
+        assert (narrow - wide).norm() / wide.norm() < torch.finfo(torch.bfloat16).eps

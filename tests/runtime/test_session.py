@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dgdeploy.data.patterns import generated_images
 from dgdeploy.errors import DgdeployError
 from dgdeploy.runtime import Session
 from dgdeploy.runtime.backends import Registration
@@ -112,3 +113,12 @@ def test_running_an_onnx_file_imports_neither_torch_nor_onnx(linear_onnx):
         "print({'torch', 'onnx', 'onnxruntime'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, linear_onnx], text=True) == "{'onnxruntime'}\n"
+
+
+def test_a_classifiers_large_batch_is_split_on_a_cpu_and_keeps_its_order(tiny_onnx, monkeypatch):
+    feeds = {"images": np.stack(generated_images(7, 32, 32))}
+    whole = Session.load(tiny_onnx, device="cpu").run(feeds)
+    monkeypatch.setattr("dgdeploy.runtime.session.PIXELS_PER_CORE", 1)
+    split = Session.load(tiny_onnx, device="cpu")
+    assert split.pass_size == 1
+    np.testing.assert_allclose(split.run(feeds)["logits"], whole["logits"], atol=1e-5)
