@@ -179,7 +179,8 @@ class SCNorm(FrequencyNorm):
         self.style_logits = nn.Parameter(torch.tensor([-10.0, 10.0]), requires_grad=False)
 
     def _scaled_and_shifted(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        if self.base != "instance" or not torch.compiler.is_exporting():
+        # In the custom-op lowering, eps is an input, which ONNX's instance norm cannot take.
+        if self.base != "instance" or not torch.compiler.is_exporting() or isinstance(self.eps, Tensor):
             return super()._scaled_and_shifted(x, weight, bias)
         share = self.style_weight  # every runtime has one fast kernel for an instance norm
         return F.instance_norm(x, weight=self.weight * share, bias=self.bias, eps=self.eps) + x * (weight * (1 - share))

@@ -2,6 +2,7 @@ from dataclasses import asdict
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from dgdeploy.data.datasets import read_dataset
 from dgdeploy.evaluation import tabulation, verdict
@@ -24,6 +25,10 @@ def test_each_domain_gets_the_check_that_predict_would_give_it(classifier, tiny_
     labels, domains = zip(*((classifier.classes.index(one.label), one.domain) for one in sources), strict=True)
     classifier.info = with_feature_statistics(classifier.info, features, labels, domains)
     data = write_tree(tmp_path, folder="{label}/{domain}")  # so that the domains take turns
+    # The tiny model all but ignores ink's own style, so whether that counts as a shift turns on rounding.
+    random = np.random.default_rng(0)
+    for path in sorted(data.glob("*/ink/*.png")):
+        Image.fromarray(random.integers(2, size=(32, 32, 3), dtype=np.uint8) * 255).save(path)
     result = evaluate(classifier, data)
     for name, domain in result.domains.items():
         check = ShiftCheck(classifier.info.feature_statistics)
