@@ -2,6 +2,8 @@
 
 import json
 
+from dgdeploy.data.run_images import read_run_images
+
 
 def test_the_quick_recipe_from_folders_to_labels(cli, pacs, tmp_path):
     def result(*arguments):
@@ -17,3 +19,7 @@ def test_the_quick_recipe_from_folders_to_labels(cli, pacs, tmp_path):
     sketch = result("eval", model, pacs, "--domain", "sketch")["domains"]["sketch"]
     assert (sketch["count"], sketch["seen"]) == (3929, False)
     assert sketch["accuracy"] >= 0.58
+    assert sketch["shift"]["verdict"] == "shifted"
+    held_out = [image.path for image in read_run_images(run).validation]
+    status, _, stderr = cli("predict", model, *held_out[::4])
+    assert (status, "no shift" in stderr) == (0, True)

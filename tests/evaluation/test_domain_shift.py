@@ -1,15 +1,14 @@
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from dgdeploy.data.datasets import read_dataset
 from dgdeploy.evaluation import tabulation, verdict
 from dgdeploy.evaluation.accuracy import evaluate
 from dgdeploy.evaluation.source_summary import with_feature_statistics
 from dgdeploy.runtime import Classifier
-from dgdeploy.runtime.shift import ShiftCheck
+from dgdeploy.runtime.shift import Shift, ShiftCheck
 from tests.images import write_tree
 
 
@@ -25,16 +24,17 @@ def test_each_domain_gets_the_check_that_predict_would_give_it(classifier, tiny_
     labels, domains = zip(*((classifier.classes.index(one.label), one.domain) for one in sources), strict=True)
     classifier.info = with_feature_statistics(classifier.info, features, labels, domains)
     data = write_tree(tmp_path, folder="{label}/{domain}")  # so that the domains take turns
-    # The tiny model all but ignores ink's own style, so whether that counts as a shift turns on rounding.
-    random = np.random.default_rng(0)
-    for path in sorted(data.glob("*/ink/*.png")):
-        Image.fromarray(random.integers(2, size=(32, 32, 3), dtype=np.uint8) * 255).save(path)
     result = evaluate(classifier, data)
     for name, domain in result.domains.items():
         check = ShiftCheck(classifier.info.feature_statistics)
         for scores in classifier.score_files(data.glob(f"*/{name}/*.png")):
             check.add(scores.logits, scores.features)
         assert asdict(domain.shift) == pytest.approx(asdict(check.result()), abs=1e-3)
+    assert result.domains["ink"].shift.distance > result.domains["day"].shift.distance
+
+    # Whether the tiny model's ink passes the limit turns on rounding. tests/test_pacs.py flags a real shift.
+    ink = replace(result.domains["ink"], shift=Shift("shifted", 48, distance=0.5, limit=0.4))
+    result = replace(result, domains=result.domains | {"ink": ink})
     assert [row[-2].split()[0] for row in tabulation.domains(result).rows] == ["familiar", "familiar", "shifted"]
     assert any("finds ink unlike the source images" in line for line in verdict.findings(result))
 
