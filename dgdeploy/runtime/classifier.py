@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
@@ -117,6 +118,20 @@ class Classifier:
         """`logits` and `features` for a uint8 NHWC batch that is already at the model's size."""
         return self.session.run(self.feeds(pixels))
 
+    def scores(self, outputs: Tensors) -> list[Scores]:
+        """A row for each image of a batch that has run."""
+        logits = outputs["logits"]
+        if logits.shape[1] != len(self.classes):
+            raise DgdeployError(
+                f"{self.session.path} returns {logits.shape[1]} logits for {len(self.classes)} classes",
+                "Export it again.",
+            )
+        rows = zip(logits, softmax(logits, self.info.temperature or 1), outputs["features"], strict=True)
+        return [
+            Scores(None, *row) if is_finite else Scores(None, error=NOT_FINITE)
+            for row, is_finite in zip(rows, np.isfinite(logits).all(1).tolist(), strict=True)
+        ]
+
     def feeds(self, pixels: np.ndarray) -> Tensors:
         return feeds_for(self.session.inputs[0], pixels, self.info.preprocessing)
 
@@ -136,24 +151,10 @@ class Classifier:
         return min(cpu_pass_size(self.info.preprocessing), GPU_BATCH)
 
     def _collect(self, batch: list[tuple[ImageSource, Loaded]], pending: Pending | None) -> Iterator[Scores]:
-        rows = self._rows(pending()) if pending else iter(())
+        rows = iter(self.scores(pending()) if pending else ())
         for source, pixels in batch:
-            path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-            if not isinstance(pixels, np.ndarray):
-                yield Scores(path, error=str(pixels))
-                continue
-            is_finite, *arrays = next(rows)
-            yield Scores(path, *arrays) if is_finite else Scores(path, error=NOT_FINITE)
-
-    def _rows(self, outputs: Tensors) -> Iterator[tuple]:
-        logits = outputs["logits"]
-        if logits.shape[1] != len(self.classes):
-            raise DgdeployError(
-                f"{self.session.path} returns {logits.shape[1]} logits for {len(self.classes)} classes",
-                "Export it again.",
-            )
-        probabilities = softmax(logits, self.info.temperature or 1)
-        return zip(np.isfinite(logits).all(1).flat, logits, probabilities, outputs["features"], strict=True)
+            scores = next(rows) if isinstance(pixels, np.ndarray) else Scores(None, error=str(pixels))
+            yield replace(scores, path=os.fspath(source)) if isinstance(source, str | os.PathLike) else scores
 
 
 def feeds_for(spec: TensorSpec, pixels: np.ndarray, preprocessing: Preprocessing) -> Tensors:
