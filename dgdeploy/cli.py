@@ -5,7 +5,21 @@ from typing import Annotated
 import typer
 
 from dgdeploy import __version__
-from dgdeploy.commands import bench, build, demo, doctor, evaluate, export, inspect, parity, predict, sweep, train
+from dgdeploy.commands import (
+    bench,
+    build,
+    demo,
+    doctor,
+    evaluate,
+    export,
+    inspect,
+    parity,
+    predict,
+    serve,
+    sweep,
+    train,
+    triton,
+)
 from dgdeploy.commands.messages import run_explaining_errors
 
 app = typer.Typer(
@@ -24,6 +38,8 @@ app.command()(parity.parity)
 app.command()(build.build)
 app.command()(predict.predict)
 app.command("eval")(evaluate.evaluate)
+app.command()(serve.serve)
+app.command()(triton.triton)
 app.command()(bench.bench)
 app.command()(sweep.sweep)
 app.command()(inspect.inspect)
