@@ -9,13 +9,15 @@ EDGE_PYTHON names the Python 3.10 to install into, if `python3.10` is not on the
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 EDGE = Path(__file__).resolve().parent
-MOST_MEGABYTES = {"cpu": 300, "cpu,reports": 350}
+MOST_MEGABYTES = {"cpu": 300, "cpu,reports": 350, "cpu,reports,serve": 380}
+MOST_SERVED = 64
 PIPS_OWN = {"pip", "setuptools", "pkg_resources"}
 OLDEST_ONNX_RUNTIME = "onnxruntime==1.23.*"
 # With pyenv, `python3.10` works only once that version is selected.
@@ -32,6 +34,7 @@ def main(arguments: list[str]) -> None:
         compare_labels(edge, model, data, work)
         try_commands(edge, model, data, work)
         try_reports(edge, model, data, work)
+        try_serving(edge, model, work)
     print("dgdeploy-edge passed.")
 
 
@@ -75,6 +78,8 @@ def try_commands(edge: Path, model: Path, data: Path, work: Path) -> None:
         "bench": json.loads(run(edge, "bench", model, "--seconds", "0", *on_cpu))["results"],
         "inspect": json.loads(run(edge, "inspect", model, "--json"))["manifest"],
         "doctor": "match NumPy" in run(edge, "doctor", "--self-test", *on_cpu),
+        "triton": json.loads(run(edge, "triton", model, "--out", work / "models", "--json"))["config"]["input"],
+        "serve": "[serve]" in run(edge, "serve", model, "--port", 0, status=2),
         "build": "pip install" in run(edge, "build", model, "--out", work / "m.engine", *on_cpu, status=2),
     }
     for name, *rest in (("train", data, "--out", work / "run"), ("export", work, "--out", work / "m.onnx")):
@@ -92,6 +97,31 @@ def try_reports(edge: Path, model: Path, data: Path, work: Path) -> None:
     run(edge, "eval", model, data, "--corruption-images", 2, "--device", "cpu", "--report", page)
     require("Accuracy against severity" in page.read_text(encoding="utf-8"), "The report lacks its plots.")
     print("As expected: eval --report")
+
+
+def try_serving(edge: Path, model: Path, work: Path) -> None:
+    import httpx
+
+    add_extras(work, "cpu,reports,serve")
+    with (work / "full.csv").open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))[:MOST_SERVED]
+    command = [edge, "serve", model, "--port", "0", "--device", "cpu"]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, env=ENVIRONMENT | {"DGDEPLOY_TOKEN": "t"}
+    ) as server:
+        try:
+            found = next(filter(None, (re.search(r"http://[\d.:]+", line) for line in server.stderr)), None)
+            require(found, "The server did not start.")
+            files = [("image", ("image", Path(row["path"]).read_bytes())) for row in rows]
+            with httpx.Client(base_url=found[0], timeout=60, trust_env=False) as client:
+                answer = client.post("/v1/classify", files=files, headers={"Authorization": "Bearer t"}).json()
+                require("Drop images" in client.get("/").text, "The server lacks its page.")
+        finally:
+            server.terminate()
+    labels = [prediction["label"] for prediction in answer["predictions"]]
+    require(labels == [row["label"] for row in rows], "The server's labels differ.")
+    require(server.returncode == 0, f"The server exited {server.returncode} on SIGTERM.")
+    print(f"As expected: serve, on {len(rows)} images")
 
 
 def small_model(work: Path) -> tuple[Path, Path]:

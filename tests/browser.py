@@ -1,11 +1,14 @@
-"""Opening a report in headless Chromium, as its reader would."""
+"""Opening a report or a served page in headless Chromium, as its reader would."""
 
 import html
 import json
 import os
 import re
 import shutil
+import select
 import subprocess
+import time
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -22,6 +25,7 @@ AWKWARD_NAMES = [
     "猫と犬 кошка قطة बिल्ली",
     "long" * 60,
 ]
+PATIENCE = 120
 FLAGS = [
     "--headless",
     "--disable-gpu",
@@ -76,8 +80,79 @@ def open_page(path: Path) -> Shown:
 
 
 def chromium(*arguments: str) -> str:
+    with _command(*arguments) as command:
+        return subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=PATIENCE).stdout
+
+
+class LivePage:
+    """A tab, driven over the DevTools pipe. Its input comes from the browser, as a person's does."""
+
+    def __init__(self, process: subprocess.Popen, url: str) -> None:
+        self.errors: list[str] = []  # exceptions, and whatever the page's content policy blocked
+        self._process, self._unread, self._calls, self._session = process, b"", 0, {}
+        tab = self.call("Target.createTarget", url="about:blank")
+        self._session = self.call("Target.attachToTarget", **tab, flatten=True)
+        self.call("Runtime.enable")
+        self.call("Log.enable")
+        self.call("Page.navigate", url=url)
+        self.wait_for("location.protocol == 'http:' && document.readyState == 'complete'")
+
+    def call(self, method: str, **parameters: object) -> dict:
+        self._calls += 1
+        request = {"id": self._calls, "method": method, "params": parameters, **self._session}
+        self._process.stdin.write(json.dumps(request).encode() + b"\0")
+        while (message := self._receive()).get("id") != self._calls:
+            source = message.get("params", {}).get("entry", {}).get("source")
+            if message.get("method") == "Runtime.exceptionThrown" or source == "security":
+                self.errors.append(json.dumps(message))
+        assert "result" in message, message
+        return message["result"]
+
+    def evaluate(self, expression: str) -> object:
+        return self.call("Runtime.evaluate", expression=expression, returnByValue=True)["result"].get("value")
+
+    def wait_for(self, expression: str) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while not self.evaluate(expression):
+            assert time.monotonic() < deadline, (expression, self.errors)
+            time.sleep(0.05)
+
+    def drop(self, paths) -> None:
+        data = {"items": [], "files": [str(path) for path in paths], "dragOperationsMask": 1}
+        for step in ("dragEnter", "dragOver", "drop"):
+            self.call("Input.dispatchDragEvent", type=step, x=300, y=150, data=data)
+
+    def enter(self, text: str) -> None:
+        """Type into whatever has the focus, and press Enter."""
+        self.call("Input.insertText", text=text)
+        self.call("Input.dispatchKeyEvent", type="keyDown", key="Enter", text="\r", windowsVirtualKeyCode=13)
+
+    def _receive(self) -> dict:
+        while b"\0" not in self._unread:
+            assert select.select([self._process.stdout], [], [], PATIENCE)[0], "Chromium does not answer"
+            assert (more := self._process.stdout.read(2**16)), "Chromium has ended"
+            self._unread += more
+        message, _, self._unread = self._unread.partition(b"\0")
+        return json.loads(message)
+
+
+@contextmanager
+def live_page(url: str):
+    on_its_descriptors = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with (
+        _command("--remote-debugging-pipe", "--no-proxy-server") as command,
+        subprocess.Popen([*on_its_descriptors, *command], **pipes) as process,
+    ):
+        try:
+            yield LivePage(process, url)
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def _command(*arguments: str):
     if not (program := shutil.which("chromium")):
         pytest.skip("needs chromium on the PATH")
     with TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        command = [program, *FLAGS, f"--user-data-dir={profile}", *arguments]
-        return subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=120).stdout
+        yield [program, *FLAGS, f"--user-data-dir={profile}", *arguments]
