@@ -29,8 +29,8 @@ class Sign(nn.Module):
     """The zero frequency's phase, as +1 or -1. A module, so that parity can hook the one place where a layer jumps."""
 
     def forward(self, margin: Tensor) -> Tensor:
-        # torch.sign would give 0 on a dead channel, whose phase is 0.
-        return torch.where(margin >= 0, 1.0, -1.0).to(margin.dtype)
+        # torch.sign would give 0 on a dead channel, whose phase is 0, and ONNX Runtime's Where is slow.
+        return (margin >= 0).to(margin.dtype) * 2 - 1
 
 
 class FrequencyNorm(nn.Module):

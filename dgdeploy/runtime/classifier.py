@@ -108,7 +108,7 @@ class Classifier:
         earlier: Iterator[Scores] = iter(())
         while batch := list(islice(loaded, size)):
             readable = [pixels for _, pixels in batch if isinstance(pixels, np.ndarray)]
-            # Submitted before the earlier batch is collected, so that an engine's copies overlap its compute.
+            # Submitted before the earlier batch is collected, so that the device is never left waiting.
             pending = self.session.submit(self.feeds(np.stack(readable))) if readable else None
             yield from earlier
             earlier = self._collect(batch, pending)
@@ -148,7 +148,7 @@ class Classifier:
     def default_batch_size(self) -> int:
         if self.session.backend.device != "cpu":
             return self.session.backend.max_batch or GPU_BATCH
-        return min(cpu_pass_size(self.info.preprocessing), GPU_BATCH)
+        return cpu_pass_size(self.info.preprocessing)
 
     def _collect(self, batch: list[tuple[ImageSource, Loaded]], pending: Pending | None) -> Iterator[Scores]:
         rows = iter(self.scores(pending()) if pending else ())

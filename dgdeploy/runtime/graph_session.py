@@ -1,5 +1,6 @@
 """Running a graph that is in memory, for checks."""
 
+import copy
 from pathlib import Path
 
 import onnx
@@ -10,7 +11,6 @@ from dgdeploy.manifest import Manifest
 from dgdeploy.runtime.backends.ort import OrtCpuBackend, gains_from_edits
 from dgdeploy.runtime.graph_edits import with_fp16_rounding
 from dgdeploy.runtime.int8_edits import has_cpu_pairs
-from dgdeploy.runtime.layout_edits import for_cpu
 from dgdeploy.runtime.session import Session
 
 
@@ -21,11 +21,12 @@ class GraphSession(Session):
         self.graph = graph
         try:
             executed = with_fp16_rounding(graph) if manifest and manifest.precision == "fp16" else graph
-            # Checks run what `Session.load` would.
-            edited = has_cpu_pairs(graph) or gains_from_edits(manifest)
-            serialised = (for_cpu(executed) if edited else executed).SerializeToString()
+            if has_cpu_pairs(graph) or gains_from_edits(manifest):  # checks run what `Session.load` would
+                backend = OrtCpuBackend.edited(copy.deepcopy(executed))
+            else:
+                backend = OrtCpuBackend(executed.SerializeToString())
         except EncodeError as error:
             raise DgdeployError(
                 "The model is over ONNX's limit of 2 GB for one file", "Export a smaller one."
             ) from error
-        super().__init__(OrtCpuBackend(serialised, int8=has_cpu_pairs(graph)), manifest, path)
+        super().__init__(backend, manifest, path)

@@ -1,7 +1,5 @@
 """Fitting an INT8 export to the runtime that is about to take it. The file itself runs on any of them."""
 
-import copy
-
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -23,14 +21,11 @@ def drop_cpu_pairs(model: onnx.ModelProto) -> None:
     _bypass(model.graph, {node.output[0]: producers[node.input[0]].input[0] for node in marked})
 
 
-def for_onnxruntime_cpu(original: onnx.ModelProto) -> onnx.ModelProto:
+def make_unsigned(model: onnx.ModelProto) -> None:
     """The same arithmetic in the form that ONNX Runtime keeps in integers from end to end on a CPU.
 
     Activations become unsigned, with zero at 128. A Relu then clips the integers, and is never seen in float.
     """
-    if not has_cpu_pairs(original):
-        return original
-    model = copy.deepcopy(original)
     graph = model.graph
     constants = {tensor.name: tensor for tensor in graph.initializer}
     graph.initializer.append(numpy_helper.from_array(np.array(128, np.uint8), UNSIGNED_ZERO))
@@ -53,7 +48,6 @@ def for_onnxruntime_cpu(original: onnx.ModelProto) -> onnx.ModelProto:
         nodes.append(node)
     replace_nodes(graph, nodes)
     _bypass(graph, same)
-    return model
 
 
 def _is_cpu_only(node: onnx.NodeProto) -> bool:

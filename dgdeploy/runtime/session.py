@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,17 +15,20 @@ from dgdeploy.manifest import Manifest, Preprocessing, TensorSpec
 from dgdeploy.runtime.artifact import Artifact, open_artifact
 from dgdeploy.runtime.backends import load_backend
 from dgdeploy.runtime.backends.base import Backend, Pending, Tensors
+from dgdeploy.runtime.core_streams import CoreStreams
 from dgdeploy.runtime.feeds import batch_size, checked_feeds, joined, rows_of
 from dgdeploy.runtime.probe import check_probe
 
 log = logging.getLogger(__name__)
 
 PIXELS_PER_CORE = 2 * 224 * 224
+MOST_IMAGES_PER_CORE = 32
 
 
 def cpu_pass_size(preprocessing: Preprocessing) -> int:
     """More images at once fall out of a processor's cache, and take longer each."""
-    return max(PIXELS_PER_CORE * usable_cores() // (preprocessing.height * preprocessing.width), 1)
+    per_core = min(PIXELS_PER_CORE / (preprocessing.height * preprocessing.width), MOST_IMAGES_PER_CORE)
+    return max(int(per_core * usable_cores()), 1)
 
 
 class Session:
@@ -34,6 +37,7 @@ class Session:
     def __init__(self, backend: Backend, manifest: Manifest | None = None, path: Path | None = None) -> None:
         self.backend, self.manifest, self.path = backend, manifest, path
         self.pass_size: int | None = None  # a larger batch is split, for speed
+        self._streams: CoreStreams | None = None
         self._closed = False
 
     @classmethod
@@ -48,6 +52,8 @@ class Session:
         session = cls(load_backend(artifact, backend, device, half=half), artifact.manifest, artifact.path)
         if session.backend.device == "cpu" and artifact.manifest and (info := artifact.manifest.classifier):
             session.pass_size = cpu_pass_size(info.preprocessing)
+            if session.backend.load_for_streams and session.pass_size >= usable_cores() > 1:
+                session._streams = CoreStreams(session.backend.load_for_streams, usable_cores())
         if "auto" in (backend, device):
             log.info("Running %s with %s on %s", artifact.path, session.backend.name, session.backend.device)
         if artifact.altered:
@@ -74,7 +80,7 @@ class Session:
     def submit(self, feeds: Mapping[str, np.ndarray]) -> Pending:
         """Start a batch, and return a function that waits for its outputs.
 
-        On an engine, submitting the next batch before waiting overlaps one's copies with the other's compute.
+        Submitting the next batch before waiting keeps a GPU, or each core, busy between the two.
         """
         if self._closed:
             raise DgdeployError("The session is closed", "Use it inside its `with` block, or load it again.")
@@ -83,22 +89,22 @@ class Session:
         # In a model from another tool, two dynamic first axes need not be one batch.
         size = batch_size(arrays, self.inputs) if self.manifest or limit else None
         with self._explaining_failures():
-            if size is None or limit is None or size <= limit:
-                sizes, parts = [], [self.backend.submit(arrays)]
+            if size is None or limit is None or size < limit:
+                pending = self.backend.submit(arrays)
             else:
-                starts = range(0, size, limit)
-                sizes = [min(limit, size - start) for start in starts]
-                parts = [self.backend.submit(rows_of(arrays, self.inputs, slice(at, at + limit))) for at in starts]
+                pending = self._submit_in_parts(arrays, size, limit)
 
         def wait() -> Tensors:
             with self._explaining_failures():
-                return joined([part() for part in parts], sizes) if sizes else parts[0]()
+                return pending()
 
         return wait
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
+            if self._streams:
+                self._streams.close()
             self.backend.close()
 
     def __enter__(self) -> "Session":
@@ -106,6 +112,16 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _submit_in_parts(self, feeds: Tensors, size: int, limit: int) -> Pending:
+        submit: Callable[[Tensors], Pending] = self.backend.submit
+        if self._streams and self._streams.worth_using(passes=size // limit):
+            submit, limit = self._streams.submit, limit // self._streams.cores
+        if size == limit:
+            return submit(feeds)
+        starts = range(0, size, limit)
+        parts = [submit(rows_of(feeds, self.inputs, slice(at, at + limit))) for at in starts]
+        return lambda: joined([part() for part in parts], [min(limit, size - at) for at in starts])
 
     def _check_probe(self, remedy: str) -> None:
         """At every load: it costs a few small batches, and leaves nothing to remember on a read-only disk."""

@@ -1,6 +1,7 @@
 import logging
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -122,3 +123,28 @@ def test_a_classifiers_large_batch_is_split_on_a_cpu_and_keeps_its_order(tiny_on
     split = Session.load(tiny_onnx, device="cpu")
     assert split.pass_size == 1
     np.testing.assert_allclose(split.run(feeds)["logits"], whole["logits"], atol=1e-5)
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_a_long_job_moves_to_a_stream_per_core_and_gives_the_same(tiny_onnx, tmp_path, monkeypatch, backend):
+    images = np.stack(generated_images(70, 32, 32))
+    expected = Session.load(tiny_onnx, device="cpu").run({"images": images})["logits"]
+    monkeypatch.setattr("dgdeploy.runtime.session.usable_cores", lambda: 2)
+    monkeypatch.setattr("dgdeploy.runtime.session.MOST_IMAGES_PER_CORE", 2)
+    path = tmp_path / "model.onnx"
+    path.write_bytes(tiny_onnx.read_bytes())
+
+    def streams():
+        return [thread for thread in threading.enumerate() if thread.name.startswith("model") and thread not in others]
+
+    others = threading.enumerate()
+    with Session.load(path, backend, "cpu") as session:
+        path.unlink()
+        np.testing.assert_allclose(session.run({"images": images[:9]})["logits"], expected[:9], atol=1e-4)
+        assert not streams()
+        reused = images.copy()
+        pending = session.submit({"images": reused})
+        reused[:] = 0
+        assert streams()
+        np.testing.assert_allclose(pending()["logits"], expected, atol=1e-4)
+    assert not streams()

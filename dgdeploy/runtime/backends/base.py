@@ -19,6 +19,7 @@ class Backend(ABC):
     inputs: Sequence[TensorSpec]
     max_batch: int | None = None
     half: bool = False  # whether it computes an FP32 model in FP16
+    load_for_streams: Callable[[], "Backend"] | None = None  # the same model, where each `run` uses one core
     probe_remedy: str | None = None  # set to have each load checked by the model's probe; what to do if that fails
 
     @abstractmethod

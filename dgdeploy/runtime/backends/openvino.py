@@ -1,16 +1,20 @@
 """OpenVINO, on Intel, AMD and Arm processors."""
 
 import sys
-import threading
-from pathlib import Path
+from collections.abc import Sequence
+from functools import partial
+from queue import SimpleQueue
 from types import ModuleType
+from typing import Any
 
+from dgdeploy.data.pixels import usable_cores
 from dgdeploy.errors import DgdeployError
+from dgdeploy.manifest import TensorSpec
 from dgdeploy.runtime.artifact import Artifact, graph_specs, read_onnx
 from dgdeploy.runtime.backends.base import Backend, Tensors
 
 TELEMETRY_MODULE = "openvino_telemetry"
-SETTINGS = {
+SETTINGS: dict[str, object] = {
     "INFERENCE_PRECISION_HINT": "f32",  # otherwise BF16 or FP16, on processors that have them
     "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",  # otherwise it quantises activations that the graph leaves in float
     "PERFORMANCE_HINT": "LATENCY",
@@ -37,7 +41,15 @@ def check(name: str, device: str) -> str:
 
 
 def load(artifact: Artifact, device: str) -> Backend:
-    backend = OpenVinoBackend(artifact.path)
+    inputs, outputs = graph_specs(read_onnx(artifact.path))
+    try:
+        backend = OpenVinoBackend(openvino.Core().read_model(artifact.path), inputs, outputs)
+    except RuntimeError as error:
+        # Its messages start with the places in its own source that they passed through.
+        lines = [line.strip() for line in str(error).splitlines() if line.strip() and " src/" not in line]
+        raise DgdeployError(
+            f"OpenVINO cannot load {artifact.path} ({' '.join(lines)[:300]})", "Pass --backend onnxruntime."
+        ) from error
     if artifact.manifest and artifact.manifest.precision == "int8":
         backend.probe_remedy = (
             "OpenVINO's INT8 sums overflow on x86 processors without VNNI: "
@@ -50,22 +62,21 @@ class OpenVinoBackend(Backend):
     name = "openvino"
     device = "cpu"
 
-    def __init__(self, path: Path) -> None:
-        self.inputs, outputs = graph_specs(read_onnx(path))
-        self._output_names = [spec.name for spec in outputs]
-        core = openvino.Core()
-        try:
-            self.compiled = core.compile_model(core.read_model(path), "CPU", SETTINGS)
-        except RuntimeError as error:
-            # Its messages start with the places in its own source that they passed through.
-            lines = [line.strip() for line in str(error).splitlines() if line.strip() and " src/" not in line]
-            raise DgdeployError(
-                f"OpenVINO cannot load {path} ({' '.join(lines)[:300]})", "Pass --backend onnxruntime."
-            ) from error
-        self._request = self.compiled.create_infer_request()
-        self._one_at_a_time = threading.Lock()
+    def __init__(
+        self, model: Any, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], streams: int = 1
+    ) -> None:
+        self.inputs, self._output_names = inputs, [spec.name for spec in outputs]
+        settings = SETTINGS | ({"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": streams} if streams > 1 else {})
+        self.compiled = openvino.Core().compile_model(model, "CPU", settings)
+        self.load_for_streams = partial(OpenVinoBackend, model, inputs, outputs, usable_cores())
+        self._idle_requests: SimpleQueue = SimpleQueue()
+        for _ in range(streams):
+            self._idle_requests.put(self.compiled.create_infer_request())
 
     def run(self, feeds: Tensors) -> Tensors:
-        with self._one_at_a_time:
-            results = self._request.infer(feeds, share_inputs=False, share_outputs=False)
+        request = self._idle_requests.get()
+        try:
+            results = request.infer(feeds, share_inputs=False, share_outputs=False)
+        finally:
+            self._idle_requests.put(request)
         return dict(zip(self._output_names, results.to_tuple(), strict=True))

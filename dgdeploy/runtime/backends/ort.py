@@ -1,8 +1,9 @@
 """ONNX Runtime, and its CPU provider."""
 
 import os
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnxruntime
@@ -12,6 +13,9 @@ from dgdeploy.errors import DgdeployError, first_line
 from dgdeploy.manifest import Manifest, TensorSpec
 from dgdeploy.runtime.artifact import Artifact, read_onnx
 from dgdeploy.runtime.backends.base import Backend, Tensors
+
+if TYPE_CHECKING:
+    import onnx
 
 NUMPY_TYPES = {"float": "float32", "double": "float64", "string": "object"}
 FATAL_ONLY = 4  # whatever it would log as an error, it also raises
@@ -31,10 +35,10 @@ def check(name: str, device: str) -> str:
 
 def load(artifact: Artifact, device: str) -> Backend:
     if device == "cpu" and gains_from_edits(artifact.manifest):
-        from dgdeploy.runtime.layout_edits import for_cpu  # onnx is slow to import
-
-        int8 = artifact.manifest is not None and artifact.manifest.precision == "int8"
-        return OrtCpuBackend(for_cpu(read_onnx(artifact.path)).SerializeToString(), int8=int8)
+        return OrtCpuBackend.edited(read_onnx(artifact.path), artifact.path)
+    if device == "cpu" and artifact.classifier and not artifact.altered:
+        # Kept for the streams, since the file may be replaced meanwhile. An altered one may name other files.
+        return OrtCpuBackend(artifact.path.read_bytes(), artifact.path)
     if device == "cpu":
         return OrtCpuBackend(artifact.path)
     from dgdeploy.runtime.backends.ort_cuda import OrtCudaBackend
@@ -51,10 +55,12 @@ def gains_from_edits(manifest: Manifest | None) -> bool:
 class OrtBackend(Backend):
     name = "onnxruntime"
 
-    def __init__(self, model: Path | bytes, options: onnxruntime.SessionOptions, provider: Provider) -> None:
+    def __init__(
+        self, model: Path | bytes, options: onnxruntime.SessionOptions, provider: Provider, origin: Path | None = None
+    ) -> None:
         options.log_severity_level = FATAL_ONLY
         # Left to itself it starts a thread for each core of the host, and pins them to cores that we may not have.
-        if usable_cores() != os.cpu_count():
+        if not options.intra_op_num_threads and usable_cores() != os.cpu_count():
             options.intra_op_num_threads = usable_cores()
         try:
             # Without enable_fallback=0, a failure to load or run is retried on the CPU.
@@ -64,27 +70,43 @@ class OrtBackend(Backend):
         except Exception as error:  # its errors share no narrower base
             raise DgdeployError(
                 f"ONNX Runtime {onnxruntime.__version__} cannot load "
-                f"{model if isinstance(model, Path) else 'the model'} on {self.device} ({first_line(error)})",
+                f"{model if isinstance(model, Path) else origin or 'the model'} on {self.device} ({first_line(error)})",
                 "Export it again, or see `dgdeploy doctor`.",
             ) from error
         self.inputs = [_spec(argument) for argument in self._session.get_inputs()]
         self._output_names = [argument.name for argument in self._session.get_outputs()]
 
     def close(self) -> None:
+        self.load_for_streams = None
         del self._session  # its arena holds the memory of the largest batch so far
 
 
 class OrtCpuBackend(OrtBackend):
     device = "cpu"
 
-    def __init__(self, model: Path | bytes, *, int8: bool = False) -> None:
+    def __init__(
+        self, model: Path | bytes, origin: Path | None = None, *, int8: bool = False, threads: int = 0
+    ) -> None:
         options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
         # This guards INT8 sums against overflow, at half the speed even where they cannot overflow.
         if not int8 or int8_sums_overflow():
             options.add_session_config_entry("session.x64quantprecision", "1")
         # Threads that spin between batches would take the cores from those that decode images.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        super().__init__(model, options, ("CPUExecutionProvider", {}))
+        super().__init__(model, options, ("CPUExecutionProvider", {}), origin)
+        if isinstance(model, bytes):
+            self.load_for_streams = partial(OrtCpuBackend, model, origin, int8=int8, threads=1)
+
+    @classmethod
+    def edited(cls, model: "onnx.ModelProto", origin: Path | None = None) -> "OrtCpuBackend":
+        """It changes `model`."""
+        from dgdeploy.runtime.cpu_edits import fit_to_cpu  # onnx is slow to import
+        from dgdeploy.runtime.int8_edits import has_cpu_pairs
+
+        int8 = has_cpu_pairs(model)
+        fit_to_cpu(model)
+        return cls(model.SerializeToString(), origin, int8=int8)
 
     def run(self, feeds: Tensors) -> Tensors:
         return dict(zip(self._output_names, self._session.run(None, feeds), strict=True))

@@ -14,7 +14,7 @@ from dgdeploy.export import Preprocessing, export_classifier
 from dgdeploy.export.precision.calibration import LEVELS, calibrate
 from dgdeploy.nn import create_model
 from dgdeploy.runtime.artifact import open_artifact
-from dgdeploy.runtime.int8_edits import drop_cpu_pairs, for_onnxruntime_cpu
+from dgdeploy.runtime.int8_edits import drop_cpu_pairs, make_unsigned
 
 SIZE = Preprocessing(height=32, width=32, mean=(0.5,) * 3, std=(0.25,) * 3)
 
@@ -46,7 +46,8 @@ def test_the_cpu_form_runs_in_integers_and_computes_the_same(tiny_export, tmp_pa
     path, feeds = tiny_export("int8"), {"images": np.stack(generated_images(16, 32, 32))}
     literal = onnxruntime.SessionOptions()
     literal.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    stored, fitted = onnx.load(path), for_onnxruntime_cpu(onnx.load(path))
+    stored, fitted = onnx.load(path), onnx.load(path)
+    make_unsigned(fitted)
     results = [
         onnxruntime.InferenceSession(m.SerializeToString(), literal, ["CPUExecutionProvider"]).run(None, feeds)
         for m in (stored, fitted)

@@ -1,3 +1,4 @@
+import copy
 from collections import Counter
 
 import numpy as np
@@ -10,8 +11,8 @@ from onnx.parser import parse_model
 
 from dgdeploy.data.patterns import generated_images
 from dgdeploy.runtime.backends.ort import OrtCpuBackend
-from dgdeploy.runtime.int8_edits import for_onnxruntime_cpu
-from dgdeploy.runtime.layout_edits import for_cpu
+from dgdeploy.runtime.cpu_edits import fit_to_cpu
+from dgdeploy.runtime.cpu_edits.channels_last import keep_channels_last
 
 SHORTCUT = """<ir_version: 10, opset_import: ["" : 18]>
 shortcut (float[N, 2, {h}, {w}] x) => (float[N, {c}, {h}, {w}] y {also})
@@ -30,6 +31,12 @@ def shortcut(channels, height, width, random, also=""):
     for name, values in (("weights", random.normal(size=(channels, 2, 1, 1))), ("scale", scale)):
         model.graph.initializer.append(numpy_helper.from_array(values.astype(np.float32), name))
     return model
+
+
+def for_cpu(model, edit=fit_to_cpu):
+    edited = copy.deepcopy(model)
+    edit(edited)
+    return edited
 
 
 def operators(model):
@@ -55,13 +62,49 @@ def test_a_convolution_that_something_else_reads_is_not_scaled():
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("int8", 0.1)])
-def test_every_dac_layer_of_an_export_is_edited_and_gives_the_same(tiny_export, precision, tolerance):
+def test_the_dac_layers_of_an_export_are_edited_and_give_the_same(tiny_export, precision, tolerance):
     model = onnx.load(tiny_export(precision))
     edited, feeds = for_cpu(model), {"images": np.stack(generated_images(4, 32, 32))}
     assert (operators(model)["InstanceNormalization"], operators(model)["ReduceMean"]) == (3, 4)
     if precision == "fp32":
         assert (operators(edited)["Resize"], operators(edited)["Conv"] - operators(model)["Conv"]) == (3, 3)
     else:
-        assert "ReduceMean" not in operators(edited)
-    expected = outputs(for_onnxruntime_cpu(model), feeds)["logits"]
+        left = operators(edited)  # beside a layer that stays in float, a norm is left as it is
+        assert left["Scan"] and left["InstanceNormalization"] < 3 and not left["ReduceMean"]
+    expected = outputs(model, feeds)["logits"]
     np.testing.assert_allclose(outputs(edited, feeds)["logits"], expected, atol=tolerance)
+
+
+BETWEEN_ROUNDINGS = """<ir_version: 10, opset_import: ["" : 18]>
+layer (uint8[N, 8, {h}, {w}] levels) => (uint8[N, 8, {h}, {w}] y)
+<int64[2] axes = {{-1, -2}}, float[N, 8, {h}, {w}] x, float[N, 8, 1, 1] shift, float step = {{0.05}},
+ float output_step = {{0.04}}, uint8 zero = {{128}}> {{
+    x = DequantizeLinear(levels, step, zero)
+    {other}
+    scaled = Mul(x, scale)
+    total = Add({name}, scaled)
+    y = QuantizeLinear(total, output_step, zero)
+}}"""
+INT8_LAYERS = {
+    "shift": "mean = ReduceMean(x, axes)\nshift = Cos(mean)",
+    "normalised": "normalised = InstanceNormalization(x, weight, bias)",
+}
+
+
+@given(
+    st.sampled_from(sorted(INT8_LAYERS)), st.integers(1, 3), st.integers(2, 60), st.integers(2, 60), st.integers(0, 99)
+)
+def test_an_int8_layer_rounds_as_the_stored_graph_does(name, batch, height, width, seed):
+    random = np.random.default_rng(seed)
+    model = parse_model(BETWEEN_ROUNDINGS.format(h=height, w=width, name=name, other=INT8_LAYERS[name]))
+    scale = random.normal(size=8) * [0, 1e-9, 1e-3, 1, 1, 1, 1, 3]
+    constants = {"scale": scale.reshape(1, 8, 1, 1), "weight": random.normal(size=8), "bias": random.normal(size=8)}
+    model.graph.initializer.extend(numpy_helper.from_array(v.astype(np.float32), k) for k, v in constants.items())
+    levels = random.integers(128, 256, (batch, 8, height, width), np.uint8)
+    levels[:, 3:5] = 128  # a dead channel, and one that is nearly so
+    levels[:, 4, 0, 0] = 129
+    edited = for_cpu(model, keep_channels_last)
+    assert operators(edited)["Scan" if name == "shift" else "Sqrt"] == 1
+    actual, expected = (outputs(graph, {"levels": levels})["y"].astype(int) for graph in (edited, model))
+    assert np.abs(actual - expected).max() <= 1
+    assert (actual != expected).mean() < 0.03

@@ -1,0 +1,20 @@
+"""DAC's layers in the operators that ONNX Runtime runs on a CPU without leaving its convolutions' memory layout.
+
+In FP32 that layout is blocked by channel, and in INT8 it is channels-last. An operator that does not know it makes
+the runtime copy the whole map out and back. Each edit keeps the arithmetic, and leaves alone a graph that is not
+wired as it expects.
+"""
+
+import onnx
+
+from dgdeploy.runtime.cpu_edits.blocked import keep_blocked
+from dgdeploy.runtime.cpu_edits.channels_last import keep_channels_last
+from dgdeploy.runtime.int8_edits import has_cpu_pairs, make_unsigned
+
+
+def fit_to_cpu(model: onnx.ModelProto) -> None:
+    if has_cpu_pairs(model):
+        make_unsigned(model)
+        keep_channels_last(model)
+    else:
+        keep_blocked(model)
