@@ -1,3 +1,6 @@
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -5,6 +8,9 @@ import typer
 
 from dgdeploy.commands import options, recipe_options
 from dgdeploy.commands.output import print_json
+from dgdeploy.errors import DgdeployError
+
+SECONDS_FOR_THE_SPEAKER = 30
 
 
 def train(
@@ -39,32 +45,36 @@ def train(
       dgdeploy train pacs --target sketch --recipe quick --out runs/pacs
     """
     from dgdeploy import training
+    from dgdeploy.training.distributed.launch import own_place
     from dgdeploy.workflows.run_report import write_run_report
 
-    overrides = recipe_options.overrides(
-        settings,
-        backbone=backbone,
-        norm=norm,
-        method=method,
-        steps=steps,
-        batch_size=batch_size,
-        image_size=image_size,
-        seed=seed,
-    )
-    result = training.train(
-        data,
-        out,
-        training.load_recipe(recipe, **overrides),
-        targets=target or (),
-        sources=source or (),
-        layout=layout,
-        val=val,
-        val_domain=val_domain,
-        device=device,
-        resume=resume,
-        force=force,
-        tensorboard=tensorboard,
-    )
+    with _failure_told_once():
+        overrides = recipe_options.overrides(
+            settings,
+            backbone=backbone,
+            norm=norm,
+            method=method,
+            steps=steps,
+            batch_size=batch_size,
+            image_size=image_size,
+            seed=seed,
+        )
+        result = training.train(
+            data,
+            out,
+            training.load_recipe(recipe, **overrides),
+            targets=target or (),
+            sources=source or (),
+            layout=layout,
+            val=val,
+            val_domain=val_domain,
+            device=device,
+            resume=resume,
+            force=force,
+            tensorboard=tensorboard,
+        )
+    if own_place().rank:
+        return
     write_run_report(out)
     if as_json:
         print_json({"run": out} | result.model_dump(exclude={"format_version"}))
@@ -72,3 +82,17 @@ def train(
         ending = "stopped early" if result.stopped_early else "finished"
         print(f"{out}: {ending} after {result.steps} steps, in {result.seconds:.0f} s")
         print(f"Best validation accuracy: {result.val_accuracy:.1%}, at step {result.best_step}")
+
+
+@contextmanager
+def _failure_told_once() -> Iterator[None]:
+    """Under torchrun, one process on each machine tells of it."""
+    from dgdeploy.training.distributed.launch import speaks_for_machine
+
+    try:
+        yield
+    except Exception as error:
+        if speaks_for_machine():
+            raise
+        time.sleep(SECONDS_FOR_THE_SPEAKER)  # torchrun stops them all when the first one ends, so let that be it
+        raise typer.Exit(getattr(error, "exit_status", DgdeployError.exit_status)) from error

@@ -1,6 +1,7 @@
 """Decoded training images, and the order in which they are used."""
 
 import logging
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -11,7 +12,7 @@ import torch
 from dgdeploy.data.pixels import load_many
 from dgdeploy.data.samples import Sample
 from dgdeploy.errors import DgdeployError
-from dgdeploy.manifest import Preprocessing
+from dgdeploy.manifest import Preprocessing, versions_of
 from dgdeploy.progress import progress
 from dgdeploy.training.recipe import Recipe
 
@@ -26,6 +27,7 @@ class ImageStore:
         shape = (preprocessing.height, preprocessing.width, 3)
         self._cache = np.empty((min(len(samples), int(budget_bytes // np.prod(shape))), *shape), np.uint8)
         self.samples: list[Sample] = []
+        self.checksums: list[int] = []  # of each one's pixels
         loaded = load_many((sample.source for sample in samples), preprocessing)
         with progress(f"Reading {name} images", len(samples)) as advance:
             for sample, (_, pixels) in zip(samples, loaded, strict=True):
@@ -36,6 +38,7 @@ class ImageStore:
                 if len(self.samples) < len(self._cache):
                     self._cache[len(self.samples)] = pixels
                 self.samples.append(sample)
+                self.checksums.append(_checksum(pixels))
 
     @property
     def cached_bytes(self) -> int:
@@ -70,12 +73,23 @@ class ImageStore:
         samples = [self.samples[index] for index in indices[~cached]]
         loaded = load_many((sample.source for sample in samples), self._preprocessing)
         for row, sample, (_, pixels) in zip(np.flatnonzero(~cached), samples, loaded, strict=True):
-            if not isinstance(pixels, np.ndarray):
+            if not isinstance(pixels, np.ndarray) or _checksum(pixels) != self.checksums[indices[row]]:
+                reason = "it shows something else" if isinstance(pixels, np.ndarray) else pixels.cause
                 raise DgdeployError(
-                    f"{sample.name} changed during training ({pixels.cause})", "Restore it, and pass --resume."
+                    f"{sample.name} changed during training ({reason})", "Restore it, and pass --resume."
                 )
             batch[row] = pixels
         return batch
+
+
+def pixel_mark(*stores: ImageStore) -> dict[str, torch.Tensor]:
+    """Recognises these pixels in a checkpoint. Another decoder may give others, so its marks have another name."""
+    checksums = np.array([checksum for store in stores for checksum in store.checksums], "<u4")
+    return {f"pixels/{'/'.join(versions_of('pillow').values())}": torch.tensor(_checksum(checksums))}
+
+
+def _checksum(values: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(values).data)
 
 
 def training_order(labels: np.ndarray, recipe: Recipe, first_step: int) -> Iterator[np.ndarray]:

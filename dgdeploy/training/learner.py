@@ -2,6 +2,7 @@
 
 import copy
 import math
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,22 @@ from dgdeploy.manifest import Preprocessing
 from dgdeploy.nn.backbones import head_names
 from dgdeploy.nn.image_classifier import ImageClassifier
 from dgdeploy.nn.norms import SCNorm
+from dgdeploy.runtime.backends.pytorch.backend import true_fp32
 from dgdeploy.training.augment import augment
+from dgdeploy.training.distributed.team import ALONE, Team
 from dgdeploy.training.methods import METHODS
 from dgdeploy.training.optimiser import Optimiser
 from dgdeploy.training.precision import half_type
 from dgdeploy.training.recipe import Recipe
 
+RUNNING_STATISTICS = ("running_mean", "running_var")  # by name, since DAC's layers are not batch norms
+
 
 class Learner:
-    def __init__(self, network: nn.Module, preprocessing: Preprocessing, recipe: Recipe, device: torch.device) -> None:
-        self.network, self.recipe, self.device = network, recipe, device
+    def __init__(
+        self, network: nn.Module, preprocessing: Preprocessing, recipe: Recipe, device: torch.device, team: Team = ALONE
+    ) -> None:
+        self.network, self.recipe, self.device, self.team = network, recipe, device, team
         self.half_type = half_type(device, network, recipe.image_size) if recipe.mixed_precision else None
         self.classifier = ImageClassifier(network, preprocessing, "float")
         self.classifier.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -31,9 +38,11 @@ class Learner:
         self.deployed = ImageClassifier(copy.deepcopy(network) if recipe.average_from < 1 else network, preprocessing)
         self.deployed.to(device)
         scales_loss = self.half_type == torch.float16
-        self._optimiser = Optimiser(network, recipe, device, scales_loss=scales_loss)
+        self._optimiser = Optimiser(network, recipe, device, team, scales_loss=scales_loss)
         has_adversary = any(parameter.requires_grad for parameter in self.method.parameters())
-        self._adversary = Optimiser(self.method, recipe, device, scales_loss=scales_loss) if has_adversary else None
+        self._adversary = (
+            Optimiser(self.method, recipe, device, team, scales_loss=scales_loss) if has_adversary else None
+        )
 
     def learning_rate(self, step: int) -> float:
         return self.recipe.lr * self._share_of_peak_rate(step)
@@ -47,7 +56,7 @@ class Learner:
 
     def learn(self, step: int, pixels: Tensor, labels: Tensor) -> Tensor:
         """Take one step, and return the loss without waiting for the device."""
-        _seed_step(self.recipe.seed, step)
+        _seed_step(self.recipe.seed, step, self.team.rank)
         images = self.classifier.normalise(augment(pixels.to(self.device, non_blocking=True), self.recipe))
         with self._autocast():
             views = self.method.views(images).contiguous(memory_format=torch.channels_last)
@@ -56,9 +65,8 @@ class Learner:
             self.network.eval()  # frozen, running statistics included
             with self._autocast():
                 loss = self.method.adversary_loss(self.classifier, views, labels)
-            self._adversary.descend(
-                loss, self.recipe.ffm_lr * self._share_of_peak_rate(step), adjust=self.method.adjust_gradients
-            )
+            rate = self.method.adversary_rate * self._share_of_peak_rate(step)
+            self._adversary.descend(loss, rate, adjust=self.method.adjust_gradients)
         self.network.train()
         with self._autocast():
             loss = self.method.loss(self.classifier, views.detach(), labels)
@@ -80,10 +88,17 @@ class Learner:
         )
         torch._foreach_lerp_(average, latest, 1 / count)
 
+    def pool_statistics(self) -> None:
+        """Average the norms' running statistics over the team. Each process has tracked those of its own images."""
+        buffers = self.network.named_buffers(), self.deployed.network.named_buffers()
+        networks = buffers[:1] if self.deployed.network is self.network else buffers
+        self.team.average([tensor for name, tensor in chain(*networks) if name.endswith(RUNNING_STATISTICS)])
+
     @torch.no_grad()
     def outputs(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Logits and features, as the saved model gives them."""
-        return self.deployed.eval()(pixels.to(self.device, non_blocking=True))
+        with true_fp32():
+            return self.deployed.eval()(pixels.to(self.device, non_blocking=True))
 
     def figures(self) -> dict[str, float]:
         """For the metrics log: the method's own losses at the last step, and each SCNorm's style weight."""
@@ -117,9 +132,9 @@ class Learner:
         return parts
 
 
-def _seed_step(seed: int, step: int) -> None:
+def _seed_step(seed: int, step: int, rank: int = 0) -> None:
     """Seeding each step leaves no random state for a checkpoint to carry."""
-    torch.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
+    torch.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(rank + 1)[rank]))
 
 
 def _for_saving(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -5,11 +5,17 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from dgdeploy.training.distributed.gradients import gradient_averager
+from dgdeploy.training.distributed.team import Team
 from dgdeploy.training.recipe import Recipe
 
 
 class Optimiser:
-    def __init__(self, module: nn.Module, recipe: Recipe, device: torch.device, *, scales_loss: bool) -> None:
+    def __init__(
+        self, module: nn.Module, recipe: Recipe, device: torch.device, team: Team, *, scales_loss: bool
+    ) -> None:
+        self._team = team
+        self._averagers: dict[tuple[str, ...], nn.Module] = {}
         self._parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self._sgd = torch.optim.SGD(
             self._parameters.values(),
@@ -29,7 +35,13 @@ class Optimiser:
         """One step, for the parameters whose names start with one of `only`. No other gradient is computed."""
         self._sgd.param_groups[0]["lr"] = rate
         self._sgd.zero_grad()
-        self._scaler.scale(loss).backward(inputs=[p for name, p in self._parameters.items() if name.startswith(only)])
+        trained = [parameter for name, parameter in self._parameters.items() if name.startswith(only)]
+        if self._team.size > 1:
+            if only not in self._averagers:
+                self._averagers.clear()
+                self._averagers[only] = gradient_averager(self._team, trained, loss)
+            loss = self._averagers[only](loss)
+        self._scaler.scale(loss).backward(inputs=trained)
         if adjust:
             self._scaler.unscale_(self._sgd)
             adjust()
@@ -40,10 +52,12 @@ class Optimiser:
         state = {f"momentum/{name}": self._sgd.state[p]["momentum_buffer"] for name, p in self._parameters.items()}
         if self._scaler.is_enabled():
             state["loss_scale"] = torch.tensor(self._scaler.get_scale())
+            state["steps_at_loss_scale"] = torch.tensor(self._scaler.state_dict()["_growth_tracker"])
         return state
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         for name, parameter in self._parameters.items():
             self._sgd.state[parameter]["momentum_buffer"].copy_(state[f"momentum/{name}"])
         if self._scaler.is_enabled() and "loss_scale" in state:
-            self._scaler.load_state_dict(self._scaler.state_dict() | {"scale": state["loss_scale"].item()})
+            stored = {"scale": state["loss_scale"].item(), "_growth_tracker": int(state.get("steps_at_loss_scale", 0))}
+            self._scaler.load_state_dict(self._scaler.state_dict() | stored)

@@ -1,80 +1,35 @@
 """The files of a run. Each is written atomically, and the resumable state last."""
 
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from pydantic import Field
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from dgdeploy.data.run_images import RUN_IMAGES, RUN_MARKER, RunImages, read_run_images
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import require_writable_parent, write_bytes, write_text
-from dgdeploy.manifest import FORMAT_VERSION, RUN_MANIFEST, RUN_WEIGHTS, Manifest, Record, parse_stored
-from dgdeploy.runtime.checkpoint import settle_checkpoint, write_checkpoint
+from dgdeploy.manifest import RUN_MANIFEST, RUN_WEIGHTS, Manifest, parse_stored
+from dgdeploy.runtime.checkpoint import NEXT_MANIFEST, read_checkpoint, settle_checkpoint, write_checkpoint
 from dgdeploy.training.recipe import Recipe, load_recipe
+from dgdeploy.training.records import History, TrainingResult, Validation
+from dgdeploy.training.replacement import CANDIDATE, replace_with_candidate, settle_replacement
+from dgdeploy.training.state_file import read_state, write_state
 
 RECIPE, METRICS, STATE, RESULT, LOCK = "recipe.toml", "metrics.jsonl", "state.safetensors", "result.json", ".lock"
 METHOD, REPORT, BOARD = "method.safetensors", "training-report.html", "tensorboard"
+PROGRESS = (RESULT, STATE, REPORT, METHOD, METRICS)  # what a new run must not inherit
 SETTINGS_THAT_LEAVE_WEIGHTS_ALONE = {"cache_gb"}
-
-
-class Validation(Record):
-    """One line of the metrics log."""
-
-    step: int
-    seconds: float
-    lr: float
-    train_loss: float
-    train_losses: list[float] = Field(default_factory=list)  # its means over equal parts of the same steps
-    val_loss: float
-    val_accuracy: float
-    augmented_val_accuracy: float | None = None
-    augmented_val_loss: float | None = None
-    figures: dict[str, float] = Field(default_factory=dict)  # style weights, and the method's own losses
-
-    @property
-    def merit(self) -> tuple[bool, float, float]:
-        """What the best checkpoint is chosen by. Augmented figures do not compare with plain ones, so they outrank."""
-        if self.augmented_val_accuracy is None or self.augmented_val_loss is None:
-            return False, self.val_accuracy, -self.val_loss
-        return True, self.augmented_val_accuracy, -self.augmented_val_loss
-
-
-class History(Record):
-    """How far training has come."""
-
-    format_version: int = FORMAT_VERSION
-    step: int = 0
-    seconds: float = 0
-    losses: list[float] = Field(default_factory=list)  # since the last validation
-    validations: list[Validation] = Field(default_factory=list)
-
-    @property
-    def best(self) -> Validation:
-        return max(self.validations, key=lambda validation: validation.merit)
-
-    @property
-    def validations_since_best(self) -> int:
-        return sum(validation.step > self.best.step for validation in self.validations)
-
-
-class TrainingResult(Record):
-    format_version: int = FORMAT_VERSION
-    steps: int
-    seconds: float
-    best_step: int
-    val_accuracy: float
-    stopped_early: bool
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._replacement: tuple[Recipe, RunImages] | None = None  # a new run, until it has a model of its own
+        self.home = path  # where training writes: a subfolder, while it has no model to put in an old run's place
 
     @property
     def started(self) -> bool:
@@ -102,11 +57,17 @@ class RunFolder:
                 )
 
     def require_same_images(self, images: RunImages) -> None:
-        if read_run_images(self.path).digest != images.digest:
-            raise DgdeployError(
-                f"{self.path} was started on other images",
-                "Resume with the same data and domains, or choose another --out.",
-            )
+        if read_run_images(self.home).digest != images.digest:
+            raise self.other_images()
+
+    def other_images(self) -> DgdeployError:
+        return DgdeployError(
+            f"{self.path} was started on other images",
+            "Resume with the same data and domains, or choose another --out.",
+        )
+
+    def require_whole_model(self) -> None:
+        read_checkpoint(self.home)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -120,35 +81,49 @@ class RunFolder:
                 f"Another process is training {self.path}", "Wait for it, or choose another --out."
             ) from None
         try:
-            for draft in self.path.glob(".*.part.*"):  # left by a process that was killed
-                draft.unlink()
-            settle_checkpoint(self.path)
+            self._tidy()
             yield
         finally:
+            if not (self.path / CANDIDATE / STATE).exists():
+                shutil.rmtree(self.path / CANDIDATE, ignore_errors=True)
             lock.release()
+
+    def _tidy(self) -> None:
+        """Deal with what a killed process left. Other drafts, such as an export's, may still be being written."""
+        for name in map(Path, (RUN_IMAGES, RECIPE, NEXT_MANIFEST, RUN_WEIGHTS, METHOD, METRICS, STATE, RESULT)):
+            for folder in (self.path, self.path / CANDIDATE):
+                for draft in folder.glob(f".{name.stem}.*.part{name.suffix}*"):
+                    draft.unlink()
+        settle_replacement(self.path, PROGRESS)
+        settle_checkpoint(self.path)
 
     def start(self, recipe: Recipe, images: RunImages) -> None:
         """An old run in the folder stays whole until the new one has a model to put in its place."""
-        if (self.path / RUN_WEIGHTS).exists():
-            self._replacement = recipe, images
-        else:
-            self._begin(recipe, images)
+        candidate = self.path / CANDIDATE
+        if candidate.exists():
+            (candidate / RECIPE).unlink(missing_ok=True)  # first, so that half of one is never resumed
+            shutil.rmtree(candidate)
+        if (self.path / RUN_WEIGHTS).exists() or (self.path / STATE).exists():
+            self.home = candidate
+        for name in (*PROGRESS, RUN_MANIFEST):
+            (self.home / name).unlink(missing_ok=True)
+        write_text(self.home / RUN_IMAGES, images.to_json())
+        write_text(self.home / RECIPE, recipe.to_toml())
 
-    def _begin(self, recipe: Recipe, images: RunImages) -> None:
-        self._replacement = None
-        for name in (RESULT, STATE, REPORT, METHOD, RUN_MANIFEST, RUN_WEIGHTS, METRICS, RECIPE):
-            (self.path / name).unlink(missing_ok=True)
-        write_text(self.path / RUN_IMAGES, images.to_json())
-        write_text(self.path / RECIPE, recipe.to_toml())
+    def reopen(self, recipe: Recipe) -> None:
+        """Go on with the run that has these settings: one that was to replace the old run, or else that."""
+        candidate = RunFolder(self.path / CANDIDATE)
+        if candidate.started:
+            with suppress(DgdeployError):
+                candidate.require_same_recipe(recipe)
+                self.home = candidate.path
+                return
+        self.require_same_recipe(recipe)
 
-    def save_best(self, weights: dict[str, Tensor], manifest: Manifest) -> None:
-        if self._replacement:
-            self._begin(*self._replacement)
-        write_checkpoint(self.path, save(weights), manifest)
-
-    def save_method(self, weights: dict[str, Tensor]) -> None:
-        if weights:
-            write_bytes(self.path / METHOD, save(weights))
+    def save_best(self, weights: dict[str, Tensor], manifest: Manifest, method: dict[str, Tensor]) -> None:
+        write_checkpoint(self.home, save(weights), manifest)
+        if method:
+            write_bytes(self.home / METHOD, save(method))
 
     def method_weights(self) -> dict[str, Tensor]:
         """What the method's adversary had learned at the best checkpoint, if it has one."""
@@ -158,20 +133,18 @@ class RunFolder:
             raise DgdeployError(f"{self.path / METHOD} is damaged", "Remove it: only the report uses it.") from error
 
     def save_state(self, state: dict[str, Tensor], history: History) -> None:
-        if self._replacement:
-            return
-        write_text(self.path / METRICS, "".join(line.model_dump_json() + "\n" for line in history.validations))
-        write_bytes(self.path / STATE, save(state, metadata={"history": history.model_dump_json()}))
+        write_text(self.home / METRICS, "".join(line.model_dump_json() + "\n" for line in history.validations))
+        write_state(self.home / STATE, state, history)
+        if history.validations:
+            self.replace_old_run()
+
+    def replace_old_run(self) -> None:
+        if self.home != self.path:
+            replace_with_candidate(self.path, PROGRESS)
+            self.home = self.path
 
     def load_state(self) -> tuple[dict[str, Tensor], History] | None:
-        if not (self.path / STATE).exists():
-            return None
-        try:
-            with safe_open(self.path / STATE, "pt") as file:
-                history = parse_stored(History, (file.metadata() or {}).get("history", ""), self.path / STATE)
-                return {name: file.get_tensor(name) for name in file.keys()}, history  # noqa: SIM118
-        except SafetensorError as error:
-            raise DgdeployError(f"{self.path / STATE} is damaged", "Start again with --force.") from error
+        return read_state(self.home / STATE) if (self.home / STATE).exists() else None
 
     def validations(self) -> list[Validation]:
         """The metrics log, which is empty until the first validation."""
@@ -180,9 +153,13 @@ class RunFolder:
         return [parse_stored(Validation, line, file) for line in lines]
 
     def finish(self, result: TrainingResult) -> None:
+        self.replace_old_run()
         write_text(self.path / RESULT, result.model_dump_json(indent=2))
-        (self.path / STATE).unlink()
+        self.drop_state()
+
+    def drop_state(self) -> None:
+        (self.path / STATE).unlink(missing_ok=True)
 
     def result(self) -> TrainingResult | None:
-        file = self.path / RESULT
+        file = self.home / RESULT
         return parse_stored(TrainingResult, file.read_bytes(), file) if file.exists() else None

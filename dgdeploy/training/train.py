@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Collection
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,17 +16,22 @@ from dgdeploy.data.bit_depth import usual_bit_depth
 from dgdeploy.errors import DgdeployError, first_line, listing
 from dgdeploy.manifest import Architecture, ClassifierInfo, Manifest, Preprocessing, versions_of
 from dgdeploy.nn.backbones import create_model, resolve_backbone
-from dgdeploy.runtime.backends.pytorch.device import torch_device
 from dgdeploy.training import augment
+from dgdeploy.training.beginning import Beginning, shared_beginning
 from dgdeploy.training.board import Board, require_tensorboard
-from dgdeploy.training.image_store import ImageStore
+from dgdeploy.training.distributed.joining import joined
+from dgdeploy.training.hardware import training_device
+from dgdeploy.training.image_store import ImageStore, pixel_mark
 from dgdeploy.training.learner import Learner
 from dgdeploy.training.loop import Loop
 from dgdeploy.training.recipe import Recipe
-from dgdeploy.training.run_folder import BOARD, History, RunFolder, TrainingResult
+from dgdeploy.training.records import History, TrainingResult
+from dgdeploy.training.run_folder import BOARD, SETTINGS_THAT_LEAVE_WEIGHTS_ALONE, RunFolder
 from dgdeploy.training.split import Split, require_trainable, split_data
 
 log = logging.getLogger(__name__)
+
+SAME_EVERYWHERE = "Give every machine the same command, data, versions and kind of device."
 
 
 def train(
@@ -44,52 +49,57 @@ def train(
     force: bool = False,
     tensorboard: bool = False,
 ) -> TrainingResult:
+    """Under torchrun, every process must call it, and each gets the result."""
     run = RunFolder(Path(out))
-    run.require_usable(resume=resume, force=force)
-    if tensorboard:
-        require_tensorboard()
-    if resuming := resume and run.started:
-        run.require_same_recipe(recipe)
-    elif resume:
-        log.warning("There is no run in %s to resume, so a new one starts", run.path)
-    processor = torch_device(device)
-    val_folder = None if val is None else Path(val)
-    split = split_data(
-        Path(data), recipe, targets=targets, sources=sources, layout=layout, val=val_folder, val_domain=val_domain
-    )
-    checkpoint = run.load_state() if resuming else None
-    needs_weights = not (checkpoint or (resuming and run.result()))
-    network = checked_network(recipe, len(split.classes), needs_weights=needs_weights)
-    preprocessing = _preprocessing(network, recipe, split)
-    learner = Learner(network, preprocessing, recipe.for_images(len(split.training)), processor)
-    log.info("%s\nAugmentation: %s", split.table(), augment.describe(recipe))
-    training, validation = _read_images(split, preprocessing, recipe)
-    split = replace(split, training=training.samples, validation=validation.samples)
-    images = split.run_images()
+    with joined() as team, training_device(device) as processor, ExitStack() as held:
+        team.require_shareable(recipe.batch_size)
+        if tensorboard and team.leads:
+            require_tensorboard()
+        beginning = Beginning(run, recipe, held, resume=resume, force=force) if team.leads else None
+        settings = recipe.model_dump(exclude=SETTINGS_THAT_LEAVE_WEIGHTS_ALONE)
+        team.require_same(settings | {"device": processor.type}, SAME_EVERYWHERE)
 
-    with run.locked():
-        if resuming:
-            run.require_same_images(images)
-            if result := run.result():
-                log.info("%s had already finished", run.path)
-                return result
-        else:
-            run.require_usable(resume=False, force=force)  # another process may have got here first
-            run.start(recipe, images)
-        state, history = checkpoint or (None, History())
-        if state:
-            learner.restore(state)
-        what = f"{recipe.backbone} with norm {recipe.norm} by {recipe.method}"
-        number_type = str(learner.half_type or torch.float32).removeprefix("torch.")
-        log.info("Training %s on %s in %s, from step %d", what, processor, number_type, history.step)
+        val_folder = None if val is None else Path(val)
+        split = split_data(
+            Path(data), recipe, targets=targets, sources=sources, layout=layout, val=val_folder, val_domain=val_domain
+        )
+        network = checked_network(recipe, len(split.classes), needs_weights=bool(beginning and beginning.needs_weights))
+        preprocessing = _preprocessing(network, recipe, split)
+        learner = Learner(network, preprocessing, recipe.for_images(len(split.training)), processor, team)
+        log.info("%s\nAugmentation: %s", split.table(), augment.describe(recipe))
+        training, validation = _read_images(split, preprocessing, recipe)
+        split = replace(split, training=training.samples, validation=validation.samples)
+        images, mark = split.run_images(), pixel_mark(training, validation)
+        team.require_same(_must_agree(learner, split, images.digest, mark), SAME_EVERYWHERE)
+
+        begun = shared_beginning(team, learner, beginning.begin(learner, images, mark) if beginning else History())
+        if isinstance(begun, TrainingResult):
+            return begun
+        _announce(learner, begun.step)
         loop = Loop(learner, training, validation, run, _manifest(split, preprocessing, recipe))
-        try:
-            with closing(Board(run.path / BOARD, history.step)) if tensorboard else nullcontext() as board:
-                result = loop.run(history, board)
-        except torch.OutOfMemoryError as error:
-            raise DgdeployError("The GPU ran out of memory", "Lower --batch-size or --image-size.") from error
-        run.finish(result)
-    return result
+        board = held.enter_context(closing(Board(run.path / BOARD, begun.step))) if tensorboard and team.leads else None
+        result = loop.run(begun, board)
+        if team.leads:
+            run.finish(result)
+        return team.leaders(TrainingResult, result)
+
+
+def _must_agree(learner: Learner, split: Split, digest: str, mark: dict[str, torch.Tensor]) -> dict[str, object]:
+    return {
+        "their number of readable images": len(split.training) + len(split.validation),
+        "their images' names or sizes": digest[:16],
+        "their images' pixels": [int(checksum) for checksum in mark.values()],
+        "their number of steps": learner.recipe.steps,
+        "their use of FP16": learner.half_type == torch.float16,  # which scales the gradients
+    }
+
+
+def _announce(learner: Learner, step: int) -> None:
+    recipe, size = learner.recipe, learner.team.size
+    what = f"{recipe.backbone} with norm {recipe.norm} by {recipe.method}"
+    number_type = str(learner.half_type or torch.float32).removeprefix("torch.")
+    shares = f", in {size} processes with {recipe.batch_size // size} images each" * (size > 1)
+    log.info("Training %s on %s in %s, from step %d%s", what, learner.device, number_type, step, shares)
 
 
 def checked_network(recipe: Recipe, class_count: int, *, needs_weights: bool) -> nn.Module:

@@ -11,6 +11,7 @@ from torch import Tensor
 from dgdeploy.data.sampling import spread
 from dgdeploy.evaluation.source_summary import with_feature_statistics, with_source_summary
 from dgdeploy.manifest import ClassifierInfo
+from dgdeploy.training.distributed.team import ALONE, Team
 from dgdeploy.training.image_store import ImageStore
 from dgdeploy.training.learner import Learner
 from dgdeploy.training.shifted_validation import shifted
@@ -39,14 +40,15 @@ class Validator:
         self._learner, self._training, self._validation, self._info = learner, training, validation, info
 
     def score(self, *, augmented: bool = False) -> Scored:
-        return self._score(self._validation, augmented=augmented)
+        """The whole team takes part, and each process gets all the scores."""
+        return self._score(self._validation, self._learner.team, augmented=augmented)
 
     def summary(self, plain: Scored) -> ClassifierInfo:
         """With the temperature and the feature statistics of the model that gave `plain`."""
         info = with_source_summary(self._info, plain.logits, plain.features, plain.labels, plain.domains)
         if set(info.source_domains) <= set(plain.domains):
             return info
-        sources = self._score(self._unaugmented_sources, augmented=False)
+        sources = self._score(self._unaugmented_sources, ALONE, augmented=False)
         return with_feature_statistics(info, sources.features, sources.labels, sources.domains)
 
     @cached_property
@@ -54,13 +56,14 @@ class Validator:
         sample = spread(self._training.samples, TRAINING_IMAGES_FOR_STATISTICS)
         return ImageStore(sample, self._info.preprocessing, self._learner.recipe.cache_gb * 1e9, "source")
 
-    def _score(self, store: ImageStore, *, augmented: bool) -> Scored:
-        count, size = len(store.samples), self._learner.recipe.batch_size
-        in_turn = np.split(np.arange(count), range(size, count, size))
+    def _score(self, store: ImageStore, team: Team, *, augmented: bool) -> Scored:
+        count, size = len(store.samples), self._learner.recipe.batch_size // self._learner.team.size
+        own = team.share_of(np.arange(count))
+        in_turn = np.split(own, range(size, len(own), size))
         outputs = [
             self._learner.outputs(shifted(pixels, indices.tolist()) if augmented else pixels)
             for indices, pixels in store.batches(in_turn, pinned=self._learner.device.type == "cuda")
         ]
-        logits, features = (torch.cat(parts).cpu() for parts in zip(*outputs, strict=True))
+        logits, features = (team.gathered(torch.cat(parts).cpu())[:count] for parts in zip(*outputs, strict=True))
         labels = torch.from_numpy(store.labels(self._info.classes))
         return Scored(logits, features, labels, [sample.domain for sample in store.samples])

@@ -14,7 +14,9 @@ from dgdeploy.reports.page import short_name, write_page
 from dgdeploy.reports.training import training_page
 from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.training import augment, load_recipe
-from dgdeploy.training.run_folder import RECIPE, REPORT, History, RunFolder
+from dgdeploy.training.distributed.launch import own_place
+from dgdeploy.training.records import History
+from dgdeploy.training.run_folder import RECIPE, REPORT, RunFolder
 from dgdeploy.workflows.run_pictures import draw_pictures
 
 SAMPLES = 6
@@ -27,6 +29,8 @@ SAMPLE_PHOTOS = (
 
 def write_run_report(run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> None:
     """Write the page into the run, drawn on sample photos; or to `out`, drawn on the run's training images."""
+    if own_place().rank:  # under torchrun, the first process has the run
+        return
     folder, manifest = RunFolder(Path(run)), open_artifact(Path(run)).manifest
     if not (manifest and (info := manifest.classifier) and folder.started and (lines := folder.validations())):
         raise DgdeployError(f"{run} has no record of training to report on", "Name a whole run folder.")

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from dgdeploy.training import learner
+from dgdeploy.training.methods.ffm import Ffm
 from tests.training.learners import LABELS, changed, copy_of, make_learner, pixels
 
 
@@ -57,3 +58,29 @@ def test_a_run_that_began_in_full_precision_on_a_cpu_goes_on_in_it(monkeypatch):
 def test_the_backbone_warms_up_when_it_starts_to_train():
     student = make_learner(head_first=0.5, steps=8, warmup_steps=1, schedule="constant", lr=1)
     assert [student.learning_rate(step) for step in range(8)] == [0.5, 1, 1, 1] * 2
+
+
+def test_the_loss_scale_grows_at_the_same_step_after_a_resume(monkeypatch):
+    monkeypatch.setattr(learner, "half_type", lambda *_: torch.float16)
+    student = make_learner(mixed_precision=True)
+    student.restore(student.state() | {"loss_scale": torch.tensor(4.0), "steps_at_loss_scale": torch.tensor(1998)})
+    student.learn(0, pixels(), LABELS)
+    resumed = make_learner(mixed_precision=True)
+    resumed.restore(student.state())
+    resumed.learn(1, pixels(), LABELS)
+    assert resumed.state()["loss_scale"] == 8
+
+
+def test_validation_is_not_in_tf32():
+    student, precisions = make_learner(), []
+    student.network.register_forward_hook(lambda *_: precisions.append(torch.backends.cudnn.conv.fp32_precision))
+    student.outputs(pixels())
+    assert precisions == ["ieee"]
+
+
+def test_an_adversary_learns_at_its_methods_rate(monkeypatch):
+    monkeypatch.setattr(Ffm, "adversary_rate", 0.0)
+    student = make_learner(method="ffm")
+    before = copy_of(student.method)
+    student.learn(0, pixels(), LABELS)
+    assert not changed(before, student.method)

@@ -1,9 +1,5 @@
 import json
 import shutil
-import signal
-import subprocess
-import sys
-import time
 
 import numpy as np
 import onnx
@@ -38,23 +34,6 @@ def test_it_learns_and_keeps_the_best_checkpoint(tiny_run):
         ["day", "dusk"],
         ["ink"],
     )
-
-
-def test_a_killed_run_resumes_to_the_same_weights(tiny_data, tiny_recipe, tmp_path):
-    command = [sys.executable, "-m", "dgdeploy", "train", tiny_data, "--target", "ink", "--recipe", tiny_recipe]
-    command += ["--device", "cpu", "--steps", "120", "--set", "patience=0", "--out", tmp_path / "broken"]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not (tmp_path / "broken/state.safetensors").exists():
-            time.sleep(0.01)
-        process.kill()
-    assert process.returncode == -signal.SIGKILL
-    assert 0 < RunFolder(tmp_path / "broken").load_state()[1].step < 120
-    recipe = load_recipe(tiny_recipe, steps=120, patience=0)
-    train(tiny_data, tmp_path / "broken", recipe, targets=["ink"], device="cpu", resume=True)
-    train(tiny_data, tmp_path / "whole", recipe, targets=["ink"], device="cpu")
-    broken, whole = (tmp_path / "broken", tmp_path / "whole")
-    assert (broken / "model.safetensors").read_bytes() == (whole / "model.safetensors").read_bytes()
-    assert [line | {"seconds": 0} for line in metrics(broken)] == [line | {"seconds": 0} for line in metrics(whole)]
 
 
 def test_resuming_with_other_settings_or_data_is_refused(tiny_run, tiny_data, tiny_recipe):

@@ -18,6 +18,11 @@ class Erm(nn.Module):
         self.recipe = recipe
         self.figures: dict[str, Tensor] = {}  # of the last step, for the metrics log
 
+    @property
+    def adversary_rate(self) -> float:
+        """The peak learning rate of the method's own parameters."""
+        raise NotImplementedError
+
     def views(self, images: Tensor) -> Tensor:
         """One or more versions of a normalised batch, one after another along the batch axis."""
         return images

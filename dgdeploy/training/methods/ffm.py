@@ -24,6 +24,10 @@ class Ffm(Erm):
         self.modifier = FrequencyModifier(recipe)
         self.features = FeatureAugmentation(classifier.network, recipe)
 
+    @property
+    def adversary_rate(self) -> float:
+        return self.recipe.ffm_lr
+
     def views(self, images: Tensor) -> Tensor:
         if not self.training:
             return images
