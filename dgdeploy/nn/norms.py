@@ -82,7 +82,7 @@ class FrequencyNorm(nn.Module):
         if self.base == "batch" and not self.training:
             base_mean, variance = (_per_channel(b).to(x.dtype) for b in (self.running_mean, self.running_var))
             return x.mean((2, 3), keepdim=True), base_mean, variance
-        mean, variance = map(_widened, spatial_moments(x))
+        mean, variance = spatial_moments(x)
         base_mean = mean
         if self.base != "instance":  # pool the channels' own statistics, by the law of total variance
             axis = 0 if self.base == "batch" else 1
