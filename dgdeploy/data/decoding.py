@@ -2,98 +2,119 @@
 
 import io
 import os
-from functools import lru_cache
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image
 
-from dgdeploy.data.bit_depth import deep_colour_samples, is_deep_colour, to_eight_bits
-from dgdeploy.errors import UnreadableImageError, first_line
-from dgdeploy.manifest import Preprocessing
+from dgdeploy.data.bit_depth import to_eight_bits
+from dgdeploy.data.colour import conversion_to_srgb
+from dgdeploy.data.deep_samples import deep_samples
+from dgdeploy.data.limits import require_within_limits, take_room
+from dgdeploy.data.opening import FORMATS, explaining_damage, open_image, orientation, upright
+from dgdeploy.errors import UnreadableImageError
+from dgdeploy.manifest import BitDepth, Preprocessing
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 # A JPEG is decoded at 1/2, 1/4 or 1/8 size while that leaves this many pixels per output pixel, along each side.
 JPEG_HEADROOM = 1.5
 SIDEWAYS_ORIENTATIONS = {5, 6, 7, 8}
-DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError)  # all the ways in which Pillow reports it
 
 
-def decode(source: ImageSource, preprocessing: Preprocessing) -> Image.Image:
-    if isinstance(source, np.ndarray):
-        return _flattened(_from_array(source, preprocessing), preprocessing)
-    if not isinstance(source, str | os.PathLike | bytes | Image.Image):
-        raise UnreadableImageError(
-            f"A {type(source).__name__} is not an image", "Pass a path, bytes, a PIL image or an RGB array."
-        )
-    try:
-        if isinstance(source, Image.Image):
-            return _plain(ImageOps.exif_transpose(source), preprocessing)
-        return _from_file(source, preprocessing)
-    except UnidentifiedImageError as error:
-        raise UnreadableImageError("Not an image in a known format", f"Save it as {', '.join(FORMATS)}.") from error
-    except Image.DecompressionBombError as error:
-        raise UnreadableImageError(first_line(error), "Shrink it first.") from error
-    except DAMAGE as error:
-        cause = error.strerror if isinstance(error, OSError) and error.strerror else first_line(error)
-        raise UnreadableImageError(f"Cannot be read ({cause})", "Replace or remove it.") from error
+def decode(
+    source: ImageSource, preprocessing: Preprocessing, shrink: Callable[[Image.Image], Image.Image] = Image.Image.copy
+) -> Image.Image:
+    """What `shrink` makes of the picture. Until then, a large one keeps other threads' large ones waiting."""
+    with explaining_damage(), ExitStack() as held:
+        if isinstance(source, str | os.PathLike | bytes):
+            file = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")  # noqa: SIM115
+            image = open_image(held.enter_context(file))
+        elif isinstance(source, Image.Image | np.ndarray):
+            image = source if isinstance(source, Image.Image) else _from_array(source, preprocessing.bit_depth)
+            require_within_limits(*image.size)
+        else:
+            raise UnreadableImageError(
+                f"A {type(source).__name__} is not an image", "Pass a path, bytes, a PIL image or an RGB array."
+            )
+        whole = image.size
+        if image is not source and preprocessing.reduced_jpeg_decoding and image.format in {"JPEG", "MPO"}:
+            _reduce(image, preprocessing)
+        # A progressive JPEG is held whole, however small it is decoded. Resizing may first widen each row.
+        short, long = sorted(whole if image.info.get("progressive") else image.size)
+        take_room(max(short, preprocessing.width) * long, held)
+        if image is not source:
+            held.callback(image.close)  # so that its memory is free before another takes its turn
+        return shrink(_plain(image, preprocessing))
 
 
-def _from_file(source: str | os.PathLike[str] | bytes, preprocessing: Preprocessing) -> Image.Image:
-    with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
-        image: Image.Image = Image.open(file, formats=FORMATS)
-        if is_deep_colour(image):
-            return _flattened(_from_array(deep_colour_samples(file), preprocessing), preprocessing)
-        if preprocessing.reduced_jpeg_decoding and image.format in {"JPEG", "MPO"}:
-            headroom = JPEG_HEADROOM / preprocessing.crop_fraction
-            size = int(preprocessing.width * headroom), int(preprocessing.height * headroom)
-            sideways = image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS_ORIENTATIONS
-            image.draft(None, size[::-1] if sideways else size)
-        ImageOps.exif_transpose(image, in_place=True)
-        return _plain(image, preprocessing)
+def detached(image: Any) -> Image.Image:
+    """A PIL image that another thread can decode while its owner moves on to the next frame, or closes it."""
+    with explaining_damage():
+        require_within_limits(*image.size)
+        if image.format not in {*FORMATS, "MPO"} or not image.tile or image.tell():
+            return image.copy()
+        if image.fp is None:
+            raise UnreadableImageError("The PIL image was closed before it was read", "Pass it while it is open.")
+        image.fp.seek(0)  # its pixels are yet to be decoded, which that thread can do
+        again = open_image(io.BytesIO(image.fp.read()))
+        again.info.update(image.info)
+        return again
+
+
+def _reduce(jpeg: Image.Image, preprocessing: Preprocessing) -> None:
+    headroom = JPEG_HEADROOM / preprocessing.crop_fraction
+    size = int(preprocessing.width * headroom), int(preprocessing.height * headroom)
+    jpeg.draft(None, size[::-1] if orientation(jpeg) in SIDEWAYS_ORIENTATIONS else size)
 
 
 def _plain(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        return Image.fromarray(to_eight_bits(np.asarray(image), preprocessing.bit_depth))
-    profile = image.info.get("icc_profile")
-    image = _flattened(image, preprocessing)
-    if profile and (transform := to_srgb(profile, image.mode)):
-        return transform.apply(image)
+    info = image.info
+    samples = deep_samples(image)
+    image = upright(image) if samples is None else _from_deep(samples, image, preprocessing.bit_depth)
+    if image.has_transparency_data:
+        is_grey = image.mode in {"L", "LA", "La"} and len(set(preprocessing.background)) == 1
+        image = _flattened(image, preprocessing.background).convert("L" if is_grey else "RGB")
+    elif image.mode in {"P", "1"}:
+        image = image.convert("RGB" if image.mode == "P" else "L")
+    if convert := conversion_to_srgb(info, image.mode):
+        return convert(image)
     return image if image.mode in {"L", "RGB"} else image.convert("RGB")
 
 
-def _flattened(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
-    if image.has_transparency_data:
-        background = Image.new("RGBA", image.size, preprocessing.background)
-        return Image.alpha_composite(background, image.convert("RGBA")).convert("RGB")
-    return image.convert("RGB") if image.mode == "P" else image
+def _flattened(image: Image.Image, background: tuple[int, int, int]) -> Image.Image:
+    if image.mode != "RGBA":
+        image = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
+    return Image.alpha_composite(Image.new("RGBA", image.size, background), image)
 
 
-@lru_cache(maxsize=32)
-def to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    try:
-        embedded = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if (embedded.profile.profile_description or "").startswith("sRGB"):
-            return None
-        return ImageCms.buildTransform(embedded, ImageCms.createProfile("sRGB"), mode, "RGB")
-    except (OSError, ImageCms.PyCMSError):  # viewers, too, ignore a profile that is damaged or does not fit
-        return None
+def _from_deep(samples: np.ndarray, image: Image.Image, depth: BitDepth) -> Image.Image:
+    is_heif = "bit_depth" in image.info and "primary" in image.info  # which fills all 16 bits, whatever it stores
+    picture = _scaled(samples, 16 if is_heif else depth)
+    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:  # white is zero, as in X-rays
+        picture = picture.point(lambda level: 255 - level)
+    if (clear := image.info.get("transparency")) is not None:  # one colour stands for transparent
+        picture.putalpha(Image.fromarray((np.atleast_3d(samples) != clear).any(axis=2)))
+    return picture
 
 
-def _from_array(array: np.ndarray, preprocessing: Preprocessing) -> Image.Image:
+def _from_array(array: np.ndarray, depth: BitDepth) -> Image.Image:
     if array.dtype.kind != "u" or array.itemsize > 2:
         raise UnreadableImageError(f"The array is {array.dtype}, so its scale is unknown", "Pass uint8, from 0 to 255.")
     channels_last = array.ndim == 3 and array.shape[2] in {1, 3, 4}
     if array.size == 0 or not (array.ndim == 2 or channels_last):
         raise UnreadableImageError(f"The array has shape {array.shape}", "Pass (height, width, 3), in RGB order.")
+    require_within_limits(array.shape[1], array.shape[0])
     if channels_last and array.shape[2] == 1:
         array = array[..., 0]
-    if array.itemsize == 1:
-        return Image.fromarray(array)
-    if array.ndim == 3 and array.shape[2] == 4:  # alpha has a depth of its own
-        colour, alpha = to_eight_bits(array[..., :3], preprocessing.bit_depth), to_eight_bits(array[..., 3:], 8)
+    return Image.fromarray(array) if array.itemsize == 1 else _scaled(array, depth)
+
+
+def _scaled(samples: np.ndarray, depth: BitDepth) -> Image.Image:
+    if samples.ndim == 3 and samples.shape[2] == 4:  # alpha has a depth of its own
+        colour, alpha = to_eight_bits(samples[..., :3], depth), to_eight_bits(samples[..., 3:], 8)
         return Image.fromarray(np.concatenate([colour, alpha], axis=2))
-    return Image.fromarray(to_eight_bits(array, preprocessing.bit_depth))
+    return Image.fromarray(to_eight_bits(samples, depth))

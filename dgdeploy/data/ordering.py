@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-NUMBER = re.compile(r"(\d+)")
+NUMBER = re.compile(r"(\d{1,600})")  # int() refuses much longer ones
 RUN_LENGTH = 4096
 
 

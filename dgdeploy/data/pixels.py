@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from dgdeploy.data.decoding import ImageSource, decode
+from dgdeploy.data.decoding import ImageSource, decode, detached
 from dgdeploy.data.threads import in_groups
 from dgdeploy.errors import UnreadableImageError
 from dgdeploy.manifest import Preprocessing
@@ -17,16 +17,29 @@ Loaded = np.ndarray | UnreadableImageError
 
 def load_pixels(source: ImageSource, preprocessing: Preprocessing) -> np.ndarray:
     """One image as uint8 (height, width, 3), at the model's size."""
-    image = decode(source, preprocessing)
     size = (preprocessing.width, preprocessing.height)
     resampling = Image.Resampling[preprocessing.interpolation.upper()]
-    resized = image.resize(size, resampling, box=kept_region(image.size, preprocessing))
+    resized = decode(
+        source, preprocessing, lambda image: image.resize(size, resampling, kept_region(image.size, preprocessing))
+    )
     return np.asarray(resized if resized.mode == "RGB" else resized.convert("RGB"))
 
 
-def try_pixels(source: ImageSource, preprocessing: Preprocessing) -> Loaded:
+def try_pixels(source: ImageSource | UnreadableImageError, preprocessing: Preprocessing) -> Loaded:
+    if isinstance(source, UnreadableImageError):
+        return source
     try:
         return load_pixels(source, preprocessing)
+    except UnreadableImageError as error:  # its traceback would keep a half-decoded image in memory
+        return UnreadableImageError(error.cause, error.remedy)
+
+
+def own_copy(source: ImageSource) -> ImageSource | UnreadableImageError:
+    """A camera loop may refill its one buffer, and an animation move on, before a thread has read it."""
+    if not isinstance(source, Image.Image):
+        return source.copy() if isinstance(source, np.ndarray) else source
+    try:
+        return detached(source)
     except UnreadableImageError as error:
         return error
 
@@ -36,7 +49,7 @@ def load_many(
 ) -> Iterator[tuple[ImageSource, Loaded]]:
     """Each source with its pixels or its error, in order. Threads decode up to `ahead` images past the caller."""
     attempt = partial(try_pixels, preprocessing=preprocessing)
-    for group in in_groups(attempt, sources, max(ahead // 2, 1), usable_cores()):
+    for group in in_groups(attempt, sources, max(ahead // 2, 1), usable_cores(), own_copy):
         yield from group
 
 

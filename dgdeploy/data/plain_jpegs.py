@@ -6,11 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import ExifTags, Image
+from PIL import Image
 
-from dgdeploy.data.decoding import DAMAGE, ImageSource, to_srgb
+from dgdeploy.data.colour import conversion_to_srgb
+from dgdeploy.data.opening import DAMAGE, orientation
 
 START, END = b"\xff\xd8\xff", b"\xff\xd9"
+MOST_PIXELS = 2**27  # only our decoder reads a larger one at a reduced size, or refuses it
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,11 @@ class PlainJpeg:
     size: tuple[int, int]
 
 
-def plain_jpeg(source: ImageSource) -> PlainJpeg | None:
+def plain_jpeg(source: object) -> PlainJpeg | None:
     """None unless it is a whole, upright JPEG in grey or YCbCr, whose colours need no conversion."""
     if not isinstance(source, str | os.PathLike | bytes):
         return None
-    with suppress(*DAMAGE, Image.DecompressionBombError):  # the usual decoder will report it
+    with suppress(*DAMAGE):  # the usual decoder will report it
         content = source if isinstance(source, bytes) else _read_if_jpeg(Path(source))
         # A file that was cut short lacks its end, and another decoder may fill in the rest without a word.
         if content.endswith(END) and _is_plain(image := Image.open(io.BytesIO(content), formats=["JPEG"])):
@@ -39,10 +41,10 @@ def _read_if_jpeg(path: Path) -> bytes:
 
 
 def _is_plain(image: Image.Image) -> bool:
-    profile = image.info.get("icc_profile")
     holds_rgb = image.info.get("adobe_transform") == 0 or bytes(one[0] for one in getattr(image, "layer", ())) == b"RGB"
     return (
         (image.mode == "L" or (image.mode == "RGB" and not holds_rgb))
-        and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-        and not (profile and to_srgb(profile, image.mode))
+        and image.width * image.height <= MOST_PIXELS
+        and orientation(image) == 1
+        and not conversion_to_srgb(image.info, image.mode)
     )

@@ -28,7 +28,7 @@ def loader_for(decode: Decode, model_device: str) -> Loader:
     except (ImportError, OSError, RuntimeError) as error:  # the last from a torchvision built for another torch
         raise DgdeployError(
             f"--decode gpu needs torch, and torchvision with its JPEG decoder ({first_line(error)})",
-            "Install builds of both for this GPU, or leave it out.",
+            "Install builds of both for this GPU (torchvision 0.26 to 0.29 has the decoder), or leave it out.",
         ) from error
     try:
         device = torch_device("cuda" if model_device == "cpu" else model_device)

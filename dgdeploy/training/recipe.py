@@ -22,6 +22,8 @@ from pydantic import (
 )
 
 from dgdeploy.choices import Method
+from dgdeploy.data.discovery import is_file
+from dgdeploy.data.text_files import read_text
 from dgdeploy.errors import DgdeployError, suggestion
 from dgdeploy.manifest import BitDepth, Record, Side, first_problem
 from dgdeploy.nn.placement import parse_norm
@@ -43,6 +45,12 @@ def _known_norm(norm: str) -> str:
     return norm
 
 
+def _local_path(path: str) -> str:
+    if re.search(r"[\0-\x1f]", path):  # TOML reads the \r and \t of "runs\resnet\trained.pt" as control characters
+        raise ValueError("a path with backslashes should be in 'single quotes'")
+    return path.replace("\\", os.sep)
+
+
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -53,7 +61,7 @@ class Recipe(Record):
     norm: Annotated[str, AfterValidator(_known_norm)]
     method: Method
     pretrained: bool
-    weights: str
+    weights: Annotated[str, AfterValidator(_local_path)]
     image_size: Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)]
     bit_depth: Annotated[BitDepth, BeforeValidator(lambda depth: int(str(depth)))]
 
@@ -100,7 +108,7 @@ class Recipe(Record):
     ffm_feature_stages: NonNegativeInt
     ffm_feature_rate: Annotated[float, Field(gt=0, le=0.5)]
 
-    seed: NonNegativeInt
+    seed: Annotated[int, Field(ge=0, lt=2**64)]
     cache_gb: NonNegativeFloat
 
     @property
@@ -157,7 +165,7 @@ def _settings(recipe: str) -> dict[str, Any]:
         variants = settings.pop("variants", {})
         if variant:
             settings = {"base": name} | variants[variant]
-    elif Path(recipe).is_file():
+    elif is_file(Path(recipe)):
         settings = _from_file(recipe)
     else:
         remedy = "Check its path." if recipe.endswith(".toml") else suggestion(recipe, names)
@@ -178,11 +186,11 @@ def _built_in(name: str) -> dict[str, Any]:
 
 def _from_file(path: str) -> dict[str, Any]:
     try:
-        settings = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        settings = tomllib.loads(read_text(Path(path)))
+    except (ValueError, RecursionError) as error:  # beside its own error, from a huge number or deep brackets
         raise DgdeployError(
             f"The recipe {path} is not valid TOML ({error})",
-            "Save it as UTF-8, with text in quotes and Windows paths in 'single quotes'.",
+            "Put text in quotes, and Windows paths in 'single quotes'.",
         ) from error
     if not settings:
         raise DgdeployError(f"The recipe {path} has no settings", 'Add some, such as base = "quick".')

@@ -1,4 +1,5 @@
 import unicodedata
+from pathlib import Path
 
 import pytest
 
@@ -97,3 +98,36 @@ def test_split_folders_inside_a_domain_never_become_the_classes(tmp_path):
     touch(tmp_path, *(f"CALTECH/{part}/0/1.jpg" for part in ("train", "crossval", "test", "full")))
     with pytest.raises(DgdeployError, match="look like splits"):
         read_dataset(tmp_path, domains=["CALTECH"])
+
+
+def test_a_link_back_up_is_neither_a_domain_nor_a_class(tmp_path):
+    touch(tmp_path, "north/cat/1.jpg", "south/dog/1.jpg")
+    for link, target in {"again": ".", "north/up": "..", "south/here": ".", "south/dog/up": "../.."}.items():
+        (tmp_path / link).symlink_to(target)
+    found = read_folders(tmp_path, "domain/class")
+    assert (pairs(found), found.empty) == ([("north", "cat"), ("south", "dog")], [])
+    for pattern in ("**/*.jpg", "**", "**/*", "north/../**/1.jpg"):
+        assert [path.parent.name for path in expand(tmp_path / pattern)] == ["cat", "dog"]
+
+
+def test_linked_domains_classes_and_images_keep_the_names_of_their_links(tmp_path):
+    touch(tmp_path, "store/a/cat/1.jpg", "store/b/2.jpg", "store/c", "data/south/bird/.keep")
+    for link, target in {"north": "a", "south/dog": "b", "south/bird/3.jpg": "c"}.items():
+        (tmp_path / "data" / link).symlink_to(tmp_path / "store" / target)
+    assert pairs(read_folders(tmp_path / "data", "domain/class")) == [
+        ("north", "cat"),
+        ("south", "bird"),
+        ("south", "dog"),
+    ]
+
+
+def test_the_folder_above_includes_the_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(touch(tmp_path, "cat/1.jpg", "dog/2.jpg") / "cat")
+    assert [path.name for path in expand("..")] == ["1.jpg", "2.jpg"]
+    assert [sample.label for sample in read_folders(Path("..")).samples] == ["cat", "dog"]
+    assert [str(path) for path in expand("**/*.jpg")] == ["1.jpg"]
+
+
+def test_one_class_spelled_in_two_ways_across_domains_is_refused(tmp_path):
+    with pytest.raises(DgdeployError, match="'Dog' and 'dog' differ only in case"):
+        read_dataset(touch(tmp_path, "north/Dog/1.jpg", "south/dog/1.jpg"), domains=["south"])

@@ -1,40 +1,49 @@
 """However a picture is stored or passed, it gives the pixels of the same picture saved plainly."""
 
 import io
-import struct
-import zlib
+import os
+import subprocess
+import sys
+import threading
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageCms
+from PIL import Image, ImageSequence
 
-from dgdeploy.data.patterns import generated_images
-from dgdeploy.data.pixels import load_many, load_pixels
+from dgdeploy.data.bit_depth import usual_bit_depth
+from dgdeploy.data.pixels import load_many, load_pixels, try_pixels
 from dgdeploy.errors import UnreadableImageError
 from dgdeploy.manifest import Preprocessing
+from tests.image_files import GREY, PICTURE, deep_tiff, deepened, forms, saved
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL")  # pytest undoes the package's own filter
 
 SIZE = Preprocessing(height=24, width=32, mean=(0, 0, 0), std=(1, 1, 1))
-[PICTURE] = generated_images(1, 60, 90)
-GREY = PICTURE[..., 1]
-
-
-def saved(image, format="PNG", **options):
-    file = io.BytesIO()
-    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, format, **options)
-    return file.getvalue()
+EPS = b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n%%EndComments\nshowpage\n%%EOF\n"
 
 
 def distance(source, plain=PICTURE):
     return np.abs(load_pixels(source, SIZE).astype(int) - load_pixels(plain, SIZE)).mean()
 
 
-def deep_colour_png(samples):
-    def chunk(kind, content):
-        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+@pytest.mark.parametrize("name", forms())
+def test_every_form_gives_the_plain_picture(name):
+    content, plain, levels = forms()[name]
+    assert distance(content, plain) <= levels
 
-    header = struct.pack(">IIBBBBB", samples.shape[1], samples.shape[0], 16, 2, 0, 0, 0)
-    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+
+@pytest.mark.parametrize("name", [name for name in forms() if forms()[name].content[4:8] != b"ftyp" or "avif" in name])
+def test_every_form_gives_the_same_as_a_pil_image(name):
+    content = forms()[name].content
+    [(_, pixels)] = load_many([Image.open(io.BytesIO(content))], SIZE)
+    np.testing.assert_allclose(pixels, load_pixels(content, SIZE), atol=0)
+
+
+def test_a_file_that_was_cut_short_is_refused_unless_its_picture_is_whole():
+    for name, (content, _, _) in forms().items():
+        for kept in (11, len(content) // 2, len(content) - 20):
+            loaded = try_pixels(content[:kept], SIZE)
+            assert isinstance(loaded, UnreadableImageError) or np.array_equal(loaded, load_pixels(content, SIZE)), name
 
 
 def test_a_path_bytes_an_image_and_an_array_agree(tmp_path):
@@ -44,53 +53,48 @@ def test_a_path_bytes_an_image_and_an_array_agree(tmp_path):
     assert load_pixels(path, SIZE).shape == (24, 32, 3)
 
 
-@pytest.mark.parametrize("format", ["PNG", "TIFF", "JPEG"])
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_exif_orientation_is_applied(orientation, format):
-    turns = Image.Transpose
-    undo = {2: turns.FLIP_LEFT_RIGHT, 3: turns.ROTATE_180, 4: turns.FLIP_TOP_BOTTOM, 5: turns.TRANSPOSE}
-    undo |= {6: turns.ROTATE_90, 7: turns.TRANSVERSE, 8: turns.ROTATE_270}
-    stored = Image.fromarray(PICTURE).transpose(undo[orientation]) if orientation > 1 else Image.fromarray(PICTURE)
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = orientation
-    content = saved(stored, format, exif=exif, **({"quality": 98, "subsampling": 0} if format == "JPEG" else {}))
-    assert max(distance(content), distance(Image.open(io.BytesIO(content)))) < 1
+def test_a_pipe_is_read():
+    content, (reading, writing) = forms()["12 colour.png"].content, os.pipe()
+    threading.Thread(target=lambda: (os.write(writing, content), os.close(writing))).start()
+    assert distance(f"/dev/fd/{reading}") == 0
+    os.close(reading)
 
 
-@pytest.mark.parametrize(
-    ("mode", "format"),
-    [("CMYK", "JPEG"), ("P", "GIF"), ("P", "PNG"), ("RGB", "WEBP"), ("RGB", "BMP"), ("RGBA", "TIFF")],
-)
-def test_other_modes_and_formats(mode, format):
-    image = Image.fromarray(PICTURE)
-    assert distance(saved(image.quantize() if mode == "P" else image.convert(mode), format, lossless=True)) < 4
+def test_bytes_are_never_a_path(tmp_path):
+    (tmp_path / "a.png").write_bytes(saved(PICTURE))
+    assert "Not an image" in str(try_pixels(bytes(tmp_path / "a.png"), SIZE))
+
+
+def test_only_a_file_that_needs_the_heic_decoder_imports_it(tmp_path):
+    names = ["grey.jpg", "plain.bmp", "clear.TIFF", "really a heic.jpg"]
+    for name in names:
+        (tmp_path / name).write_bytes(forms()[name].content)
+    script = (
+        "import sys; from dgdeploy.data.pixels import Preprocessing, load_pixels\n"
+        "size = Preprocessing(height=2, width=2, mean=(0, 0, 0), std=(1, 1, 1))\n"
+        "for name in sys.argv[1:]: load_pixels(name, size); print('pillow_heif' in sys.modules)"
+    )
+    command = [sys.executable, "-c", script, *(tmp_path / name for name in names)]
+    assert subprocess.check_output(command, text=True).split() == ["False", "False", "False", "True"]
+
+
+def test_without_the_heic_decoder_such_a_file_is_reported(monkeypatch):
+    content = forms()["grey.heic"].content
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    assert "Install pillow-heif" in str(try_pixels(content, SIZE))
 
 
 @pytest.mark.parametrize("depth", [10, 12, 16])
-def test_deep_images_are_scaled_to_their_depth(depth):
-    def deepened(samples):
-        return np.rint(samples / 255 * (2**depth - 1)).astype(np.uint16)
-
-    assert distance(saved(deepened(GREY)), GREY) == distance(saved(deepened(GREY), "TIFF"), GREY) == 0
-    assert distance(deep_colour_png(deepened(PICTURE))) == distance(deepened(PICTURE)) == 0
+def test_deep_arrays_and_files_show_their_depth(depth, tmp_path):
+    assert distance(deepened(PICTURE, depth)) == distance(deepened(GREY, depth), GREY) == 0
+    for name in (name for name in forms() if name.startswith(f"{depth} ") and "heic" not in name):
+        (tmp_path / name).write_bytes(forms()[name].content)
+        assert usual_bit_depth([tmp_path / name, tmp_path / "missing.png"]) == depth
 
 
 def test_a_stated_depth_keeps_a_dark_frame_dark():
     frame = np.full((8, 8), 1000, np.uint16)
     assert load_pixels(frame, SIZE.model_copy(update={"bit_depth": 12}))[0, 0, 0] == round(1000 / 4095 * 255)
-
-
-def test_transparency_shows_white_whatever_hides_beneath():
-    alpha = np.broadcast_to(np.where(np.arange(90) < 45, 255, 0).astype(np.uint8)[:, None], (60, 90, 1))
-    assert distance(saved(np.concatenate([PICTURE, alpha], 2)), np.where(alpha, PICTURE, 255).astype(np.uint8)) == 0
-
-
-def test_a_colour_profile_is_applied():
-    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    swapped = profile.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
-    swapped = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
-    assert distance(saved(PICTURE[..., ::-1], icc_profile=swapped)) < 1
-    assert distance(saved(PICTURE, icc_profile=b"damaged")) == 0
 
 
 def test_a_large_jpeg_is_decoded_small_with_nearly_the_same_result():
@@ -115,8 +119,12 @@ def test_centre_crop_keeps_the_middle():
         (PICTURE / 255, "float64"),
         (PICTURE.transpose(2, 0, 1), "height, width, 3"),
         (None, "NoneType"),
+        (EPS, "Not an image"),
+        (saved(PICTURE, "PCX"), "Not an image"),
+        (deep_tiff(deepened(PICTURE, 12), packed=True, planes=True), "Save it uncompressed"),
+        (Image.new("RGB", (0, 4)), "no pixels"),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_what_cannot_be_read_is_refused(source, cause):
     with pytest.raises(UnreadableImageError, match=cause):
@@ -131,3 +139,22 @@ def test_many_come_in_order_even_from_one_reused_buffer():
 
     loaded = load_many(camera(np.empty((8, 8, 3), np.uint8)), SIZE)
     assert [pixels[0, 0, 0] for _, pixels in loaded] == list(range(200))
+
+
+def test_each_frame_of_an_animation_is_its_own_though_pillow_reuses_the_image():
+    first, *later = (Image.new("L", (8, 8), level) for level in range(100))
+    animation = Image.open(io.BytesIO(saved(first, "TIFF", save_all=True, append_images=later)))
+    assert [pixels[0, 0, 0] for _, pixels in load_many(ImageSequence.Iterator(animation), SIZE)] == list(range(100))
+
+
+def test_a_pil_image_may_be_closed_once_the_next_is_asked_for(tmp_path):
+    def opened():
+        for level in range(40):
+            Image.new("L", (8, 8), level).save(tmp_path / "frame.png")
+            with Image.open(tmp_path / "frame.png") as image:
+                yield image
+        yield image
+
+    *loaded, (_, closed) = load_many(opened(), SIZE)
+    assert [pixels[0, 0, 0] for _, pixels in loaded] == list(range(40))
+    assert "closed before it was read" in str(closed)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from dgdeploy.errors import DgdeployError
@@ -23,11 +25,14 @@ def test_the_default_is_the_papers():
     )
 
 
-def test_a_file_saved_on_windows_extends_its_base_and_overrides_win(tmp_path):
-    (tmp_path / "mine.toml").write_bytes('\ufeffbase = "quick"\r\nlr = 0.5\r\nseed = 3\r\n'.encode())
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_file_saved_on_windows_extends_its_base_and_overrides_win(tmp_path, encoding):
+    text = "\ufeffbase = 'quick'\r\nlr = 0.5\r\nseed = 3\r\nweights = 'runs\\é.pt'\r\n"
+    (tmp_path / "mine.toml").write_bytes(text.encode(encoding))
     recipe = load_recipe(tmp_path / "mine.toml", seed="4", flip="false", image_size="48x64", bit_depth="12")
     assert (recipe.backbone, recipe.lr, recipe.seed, recipe.flip) == ("resnet18", 0.5, 4, False)
     assert (recipe.image_size, recipe.bit_depth) == ((48, 64), 12)
+    assert Path(recipe.weights) == Path("runs/é.pt")
 
 
 @pytest.mark.parametrize(
@@ -40,11 +45,17 @@ def test_a_file_saved_on_windows_extends_its_base_and_overrides_win(tmp_path):
         ("image_size = '3by4'", "N or HxW"),
         ("bit_depth = [8]", "bit_depth"),
         ("backbone = resnet", "not valid TOML"),
+        (r'weights = "C:\Users\me.pt"', "'single quotes'"),
+        (r'weights = "runs\resnet\trained.pt"', "'single quotes'"),
+        ("weights = 'é.pt'", "Line 1 of .* Save it as UTF-8"),
+        ("seed = 18446744073709551616", "seed = .* is not valid"),
+        pytest.param("seed = " + "9" * 5000, "not valid TOML", id="huge"),
+        pytest.param("seed = " + "[" * 5000, "not valid TOML", id="deep"),
         ("base = 'other'", "Use a built-in one"),
     ],
 )
 def test_mistakes_are_named(tmp_path, text, message):
-    (tmp_path / "mine.toml").write_text(text)
+    (tmp_path / "mine.toml").write_text(text, encoding="cp1252")
     with pytest.raises(DgdeployError, match=message):
         load_recipe(tmp_path / "mine.toml")
 

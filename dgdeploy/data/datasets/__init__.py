@@ -89,7 +89,8 @@ def _read_file(file: Path) -> Dataset:
         raise DgdeployError(f"The file {file} does not exist", "Check its path.")
     if file.suffix.lower() == ARRAYS_SUFFIX:
         return read_npz([file])
-    if file.suffix.lower() in TABLE_SUFFIXES:
+    is_text_table = file.suffix.lower() == ".txt" and not LIST_NAME.fullmatch(file.name)  # Excel's "Unicode Text"
+    if file.suffix.lower() in TABLE_SUFFIXES or is_text_table:
         return read_label_table(file)
     raise DgdeployError(f"{file} is a file, not a folder", "Name its folder, or a .csv, .tsv or .npz file.")
 

@@ -84,4 +84,6 @@ def _mapped(file: Path, shape: tuple[int, ...]) -> np.ndarray:
         array = np.lib.format.open_memmap(file, mode="r")
     if array.shape != shape:
         raise DgdeployError(f"{file} has shape {array.shape}, not {shape}", "Download it again, or move it away.")
+    if array.offset + array.nbytes != file.stat().st_size:  # a damaged header would shift every value
+        raise DgdeployError(f"{file} is not as long as its header says", "Download it again.")
     return array

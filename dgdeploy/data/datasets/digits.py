@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dgdeploy.data.datasets.split_lists import read_entries
-from dgdeploy.data.datasets.torchvision_readers import idx_array, reading, svhn_images, usps
+from dgdeploy.data.datasets.torchvision_readers import idx_array, reading, require_published_svhn, svhn_images, usps
 from dgdeploy.data.discovery import is_file, subfolders
 from dgdeploy.data.samples import Dataset, ImageStack, Sample, in_order, stacked_samples
 from dgdeploy.errors import DgdeployError
@@ -31,6 +31,7 @@ def _usps(file: Path, domain: str) -> list[Sample]:
 
 
 def _svhn(file: Path, domain: str) -> list[Sample]:
+    require_published_svhn(file)  # a damaged file can crash SciPy
     return _stacked(file, domain, _matlab_digits(file), svhn_images)
 
 

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dgdeploy.data.datasets.listings import each_once, listed_path, read_lines
+from dgdeploy.data.datasets.listings import each_once, listed_path
 from dgdeploy.data.discovery import is_file
 from dgdeploy.data.samples import Dataset, Sample, canonical, in_order, require_one_spelling
+from dgdeploy.data.text_files import read_lines
 from dgdeploy.errors import DgdeployError, first_line, listing
 from dgdeploy.tables import printable
 
@@ -55,6 +56,8 @@ def _samples(file: Path) -> Iterator[Sample]:
         for column in COLUMNS:
             if FAILED_FORMULA.fullmatch(cell := named.get(column, "")):
                 raise DgdeployError(f"{place} has {cell} as its {column}", "Correct the formula, or remove the row.")
+            if "\n" in cell:  # two stray quotation marks would swallow the rows between them
+                raise DgdeployError(f"{place} has a line break in its {column}", "Check its quotation marks.")
         yield Sample(
             listed_path(file.parent, named["path"]),
             canonical(named.get("domain", file.stem)),

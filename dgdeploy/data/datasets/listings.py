@@ -1,6 +1,5 @@
-"""What label tables and split lists share: text from any editor, paths from any system, and repeated rows."""
+"""What label tables and split lists share: paths from any system, and repeated rows."""
 
-import codecs
 import logging
 import os
 import unicodedata
@@ -14,23 +13,16 @@ from dgdeploy.errors import DgdeployError
 log = logging.getLogger(__name__)
 
 
-def read_lines(file: Path) -> list[str]:
-    with file.open("rb") as start:  # UTF-16 is what Windows PowerShell's > and Excel's "Unicode Text" write
-        encoding = "utf-16" if start.read(2) in {codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE} else "utf-8-sig"
-    try:
-        with file.open(encoding=encoding) as text:
-            return list(text)
-    except UnicodeDecodeError as error:
-        raise DgdeployError(f"{file} is not UTF-8 text", "Save it as UTF-8 (in a spreadsheet, CSV UTF-8).") from error
-
-
 def listed_path(folder: Path, text: str) -> Path:
-    text = text.replace("\\", "/")
-    if text.isascii():
-        return folder / text
-    # A copy from or to a Mac changes how the accents in a file's name are composed.
-    spellings = [text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)]
-    return folder / next((one for one in spellings if is_file(folder / one)), text)
+    path = folder / text.replace("\\", "/")
+    if text.isascii() or is_file(path):
+        return path
+    # A copy from or to a Mac changes how the accents in a name are composed, and not always in the whole path.
+    found = Path()
+    for name in path.parts:
+        spellings = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
+        found /= next((one for one in spellings if os.path.exists(found / one)), name)  # noqa: PTH110 - Path's may raise
+    return found
 
 
 def each_once(samples: Iterable[Sample], file: Path) -> list[Sample]:

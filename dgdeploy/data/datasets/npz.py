@@ -1,32 +1,19 @@
 """A `<domain>.npz` file per domain, with the arrays `images` and `labels`."""
 
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 from numpy.lib import format as npy
 
+from dgdeploy.data.datasets.damage import DAMAGE
 from dgdeploy.data.samples import Dataset, ImageStack, Sample, canonical, in_order, stacked_samples
 from dgdeploy.errors import DgdeployError, first_line, listing
 
 HOW_TO_SAVE = "Save it with numpy.savez(file, images=uint8 (count, height, width[, 3]), labels=integers or strings)."
-# How zipfile and NumPy report a damaged file.
-DAMAGE = (
-    OSError,
-    ValueError,
-    EOFError,
-    RuntimeError,
-    SyntaxError,
-    TypeError,
-    TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 def read_npz(files: Sequence[Path]) -> Dataset:
@@ -58,9 +45,11 @@ def _samples(file: Path) -> list[Sample]:
 def _class_names(labels: np.ndarray, file: Path) -> list[str]:
     if labels.dtype.kind in "SU":
         try:
+            if labels.dtype.kind == "U":  # NumPy makes a broken str of a code that is not in Unicode
+                labels.astype(labels.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
             names = [canonical(x.decode() if isinstance(x, bytes) else x).strip() for x in labels.tolist()]
         except UnicodeDecodeError as error:
-            raise DgdeployError(f"The labels in {file} are not UTF-8", "Save them as str, not bytes.") from error
+            raise DgdeployError(f"The labels in {file} are not UTF-8 text", "Save them as str.") from error
         if not all(names):
             raise DgdeployError(f"Some labels in {file} have no name", "Label those images, or remove them.")
         return names

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dgdeploy.data.datasets.class_numbers import with_class_names
-from dgdeploy.data.datasets.listings import each_once, listed_path, read_lines
+from dgdeploy.data.datasets.listings import each_once, listed_path
 from dgdeploy.data.discovery import is_file, is_image_name, subfolders
 from dgdeploy.data.samples import Dataset, Sample, canonical, in_order
 from dgdeploy.data.sampling import spread
+from dgdeploy.data.text_files import read_lines
 from dgdeploy.errors import DgdeployError, listing
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,6 @@
 
 import gzip
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from dgdeploy.data.datasets.damage import DAMAGE
 from dgdeploy.errors import DgdeployError, first_line
-
-# How torchvision, SciPy and the decompressors report a damaged file.
-DAMAGE = (OSError, EOFError, ValueError, TypeError, LookupError, RuntimeError, AssertionError, zlib.error)
 
 
 @contextmanager
@@ -44,6 +41,13 @@ def idx_array(file: Path) -> np.ndarray:
             plain = Path(scratch, file.stem)
             plain.write_bytes(gzip.decompress(file.read_bytes()))
         return _datasets().mnist.read_sn3_pascalvincent_tensor(str(plain)).numpy()
+
+
+def require_published_svhn(file: Path) -> None:
+    with reading(file):
+        *_, checksum = _datasets().SVHN.split_list[file.name.partition("_")[0]]
+        if not _datasets().utils.check_integrity(file, checksum):
+            raise ValueError("its checksum differs")
 
 
 def svhn_images(file: Path) -> np.ndarray:

@@ -63,6 +63,7 @@ def test_accents_match_in_either_form(read):
         ("path,label,domain\nin/a.png,cat,Train\nin/b 1.png,cat,Test", "look like splits"),
         ("path,label\nin/a,1.png,cat", "more cells than the header"),
         ('path,label\nin/a.png,"cat\nin/b 1.png,dog', "not valid CSV"),
+        ('path,label\nin/a.png,"cat\nin/b 1.png,dog"', "line break in its label"),
         ("path,label\nin/a.png,cat\nin\\..\\in\\a.png,dog", "the labels 'cat' and 'dog'"),
         ("path,label,group\nin/a.png,cat,1\nin/a.png,cat,2", "the groups '1' and '2'"),
         ("path,label\nin/a.png,dog\nin/b 1.png,Dog", "'dog' and 'Dog' differ only in case"),
@@ -77,8 +78,16 @@ def test_a_faulty_table_is_refused(read, text, message):
 def test_an_encoding_is_read_only_if_the_file_states_it(read):
     for encoding in ("utf-16-le", "utf-16-be"):
         assert read("\ufeffpath\tlabel\r\nin/a.png\tcafé", encoding) == [("in/a.png", "café", "labels", "")]
-    with pytest.raises(DgdeployError, match="CSV UTF-8"):
+    assert read("path,label\nin/a.png,cafe", "cp1252") == [("in/a.png", "cafe", "labels", "")]
+    with pytest.raises(DgdeployError, match=r"Line 2 of .*CSV UTF-8"):
         read("path,label\nin/a.png,café", "cp1252")
+    with pytest.raises(DgdeployError, match="CSV UTF-8"):
+        read("path,label\nin/a.png,cat", "utf-16-le")
+
+
+def test_excels_unicode_text_is_a_table(read):
+    (read.folder / "saved.txt").write_text("Path\tLabel\r\nin\\a.png\t猫\r\n", encoding="utf-16")
+    assert [sample.label for sample in read_dataset(read.folder / "saved.txt").samples] == ["猫"]
 
 
 def test_columns_that_are_not_used_are_named(read, caplog):

@@ -137,8 +137,9 @@ def test_a_targets_training_list_never_validates(images, tmp_path):
         'path;label;\r"Real World/a 1.jpg";"1";\r;;\rb/2.png,2',
     ],
 )
-def test_every_way_of_saving_gives_the_same_entries(tmp_path, text):
-    (tmp_path / "list.txt").write_bytes(text.encode())
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_every_way_of_saving_gives_the_same_entries(tmp_path, text, encoding):
+    (tmp_path / "list.txt").write_bytes(text.encode(encoding))
     assert read_entries(tmp_path / "list.txt") == [("Real World/a 1.jpg", "1"), ("b/2.png", "2")]
 
 

@@ -18,9 +18,8 @@ from dgdeploy.runtime import Classifier
 from dgdeploy.runtime.backends.pytorch import decoding
 from dgdeploy.runtime.decoders import loader_for
 from dgdeploy.runtime.prediction_files import read_file
+from tests.data.mutations import mutations
 from tests.runtime.simulated_machine import T4, machine, no_gpu
-
-pytestmark = pytest.mark.filterwarnings("ignore:The image decoding and encoding:DeprecationWarning")
 
 FIXTURES = Path(__file__).parents[2] / "fixtures/format-2"
 SIZE = Preprocessing(height=40, width=56, mean=(0.5,) * 3, std=(0.5,) * 3)
@@ -125,6 +124,24 @@ def test_what_the_device_fails_on_is_decoded_as_usual_with_one_warning(decoder, 
     assert caplog.text.count("out of memory") == 1
     with pytest.raises(DgdeployError, match="cannot decode JPEGs"):
         decoding.JpegDecoder(torch.device("cpu"))
+
+
+@pytest.mark.filterwarnings("error")
+def test_torchvision_warns_no_user():
+    [(source, pixels)] = decoding.JpegDecoder(torch.device("cpu")).load_many([encoded()], SIZE)
+    assert gap(pixels, load_pixels(source, SIZE)) < MEAN_LEVELS
+
+
+def test_a_changed_header_never_gives_another_picture_than_the_usual_decoder():
+    decoder = decoding.JpegDecoder(torch.device("cpu"))  # nvJPEG may fill in damaged data otherwise
+    sources = list(mutations(encoded(orientation=1, icc_profile=SRGB, subsampling=0), 150, within=1250))
+    size = SIZE.model_copy(update={"reduced_jpeg_decoding": False})
+    compared = 0
+    for (source, ours), (_, usual) in zip(decoder.load_many(sources, size), load_many(sources, size), strict=True):
+        if isinstance(usual, np.ndarray):
+            assert gap(ours, usual) < MEAN_LEVELS
+        compared += bool(plain_jpeg(source))
+    assert compared > 50
 
 
 def test_large_images_are_decoded_a_few_at_a_time(decoder, batches, monkeypatch):

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
@@ -12,10 +13,10 @@ from torchvision.io import ImageReadMode, decode_jpeg
 from torchvision.transforms.v2.functional import InterpolationMode, resize
 
 from dgdeploy.data.decoding import ImageSource
-from dgdeploy.data.pixels import Loaded, kept_region, try_pixels, usable_cores
+from dgdeploy.data.pixels import Loaded, kept_region, own_copy, try_pixels, usable_cores
 from dgdeploy.data.plain_jpegs import PlainJpeg, plain_jpeg
 from dgdeploy.data.threads import in_groups
-from dgdeploy.errors import DgdeployError, first_line
+from dgdeploy.errors import DgdeployError, UnreadableImageError, first_line
 from dgdeploy.manifest import Preprocessing
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ AS_IN_PILLOW = {
 class JpegDecoder:
     def __init__(self, device: torch.device) -> None:
         self._device, self._has_warned = device, False
+        # Since 0.29, torchvision says on every call that a later release will lack it, which no user can act on.
+        warnings.filterwarnings("ignore", "The image decoding and encoding", DeprecationWarning)
         sample = io.BytesIO()
         Image.new("RGB", (64, 64)).save(sample, "JPEG")
         try:  # otherwise a build without nvJPEG would send every file to the CPU
@@ -46,7 +49,7 @@ class JpegDecoder:
     ) -> Iterator[tuple[ImageSource, Loaded]]:
         """As `dgdeploy.data.pixels.load_many`. Its threads read the plain JPEGs, and decode the other images."""
         for group in in_groups(
-            partial(_read, preprocessing=preprocessing), sources, max(ahead // 2, 1), usable_cores()
+            partial(_read, preprocessing=preprocessing), sources, max(ahead // 2, 1), usable_cores(), own_copy
         ):
             decoded = iter(self._loaded([read for _, read in group if isinstance(read, PlainJpeg)], preprocessing))
             for source, read in group:
@@ -80,7 +83,7 @@ class JpegDecoder:
         return loaded
 
 
-def _read(source: ImageSource, preprocessing: Preprocessing) -> PlainJpeg | Loaded:
+def _read(source: ImageSource | UnreadableImageError, preprocessing: Preprocessing) -> PlainJpeg | Loaded:
     return plain_jpeg(source) or try_pixels(source, preprocessing)
 
 
