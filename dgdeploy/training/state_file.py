@@ -39,5 +39,5 @@ def damaged_state(file: Path) -> DgdeployError:
 def _checksum(state: dict[str, Tensor], history: str) -> str:
     checksum = zlib.crc32(history.encode())
     for name in sorted(state):
-        checksum = zlib.crc32(state[name].numpy(), zlib.crc32(name.encode(), checksum))
+        checksum = zlib.crc32(state[name].numpy().data, zlib.crc32(name.encode(), checksum))
     return str(checksum)

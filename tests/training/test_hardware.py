@@ -31,7 +31,7 @@ def test_processes_may_not_share_a_gpu(two_gpus, asked, remedy):
 @pytest.mark.parametrize("stage", ["__init__", "learn", "outputs"])
 def test_lack_of_gpu_memory_at_any_stage_names_the_setting(tiny_data, tmp_path, stage):
     failing = mock.patch.object(Learner, stage, side_effect=torch.OutOfMemoryError())
-    with failing, pytest.raises(DgdeployError, match="GPU ran out of memory. Lower --batch-size"):
+    with failing, pytest.raises(DgdeployError, match=r"GPU ran out of memory\. Lower --batch-size"):
         train_briefly(tiny_data, tmp_path)
 
 
@@ -50,7 +50,7 @@ def test_nvidias_libraries_are_understood_too(words):
 
 
 def test_lack_of_main_memory_is_told_apart_from_other_errors():
-    with pytest.raises(DgdeployError, match="machine ran out of memory.*cache_gb"), hardware.training_device("cpu"):
+    with pytest.raises(DgdeployError, match=r"machine ran out of memory.*cache_gb"), hardware.training_device("cpu"):
         torch.empty(2**58)
     with pytest.raises(RuntimeError, match="size"), hardware.training_device("cpu"):
         torch.ones(2) + torch.ones(3)

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from itertools import count
 from threading import Event, Thread
+from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -51,7 +52,7 @@ def _new_group(store: "dist.Store", rank: int, size: int) -> "dist.ProcessGroup"
     # NCCL starts at the first exchange of a CUDA tensor, which training on the CPU never makes.
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and dist.is_nccl_available() else "gloo"
     if dist.is_initialized():  # the caller's own group is left as it is
-        return dist.new_group(backend=backend, timeout=LONGEST_WAIT)
+        return cast("dist.ProcessGroup", dist.new_group(backend=backend, timeout=LONGEST_WAIT))
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=LONGEST_WAIT)
     assert dist.group.WORLD
     return dist.group.WORLD
