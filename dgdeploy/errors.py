@@ -1,5 +1,6 @@
 """What a user can be told."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -28,6 +29,15 @@ class UnreadableImageError(DgdeployError):
     """One input is not a usable image. Batch jobs report it and go on."""
 
     exit_status = 1
+
+
+def is_out_of_memory(error: object) -> bool:
+    """By its words, which are all that ONNX Runtime, TensorRT, cuDNN and cuBLAS give."""
+    return bool(re.search(r"out.?of.?memory|failed to allocate|alloc(ation)?_failed", str(error), re.IGNORECASE))
+
+
+def batch_too_large(cause: str) -> DgdeployError:
+    return DgdeployError(cause, "Lower --batch-size (`batch_size` in Python), or free some GPU memory.")
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

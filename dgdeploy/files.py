@@ -1,5 +1,6 @@
 """Writing outputs so that a reader sees the old file or the whole new one, and recognising files again."""
 
+import errno
 import glob
 import hashlib
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 from dgdeploy.errors import DgdeployError
 
 LOCK_SUFFIX = ".lock"
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def require_new_file(path: Path, *, force: bool, suffixes: tuple[str, ...], option: str = "--out") -> None:
@@ -39,11 +41,24 @@ def atomic_write(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned_drafts(path)
     draft = path.with_name(f".{path.stem}.{secrets.token_hex(4)}.part{path.suffix}")
-    with _holding(draft, wait=True):
-        yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        draft.replace(path)
+    try:
+        with _holding(draft, wait=True):
+            yield draft
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
+            draft.replace(path)
+    except OSError as error:
+        if error.errno in NO_ROOM:  # such an error names the hidden draft, or nothing
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Take turns with other processes, for an output that is more than one file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _holding(path.with_name(f".{path.name}.turn"), wait=True):
+        yield
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import base64
 import json
 from importlib import metadata
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, ValidationInfo
@@ -14,7 +15,9 @@ from dgdeploy.errors import DgdeployError
 from dgdeploy.migrations import migrated
 
 FORMAT_VERSION = 2
-MAX_MANIFEST_BYTES = 16 * 2**20
+MAX_MANIFEST_BYTES = 64 * 2**20
+MAX_MANIFEST_VALUES = 1_000_000  # a value of two bytes can take hundreds in memory
+MOST_PROBLEMS_READ = 1000
 MAX_IMAGE_SIDE = 8192
 ONNX_METADATA_KEY = "dgdeploy.manifest"
 RUN_MANIFEST = "manifest.json"
@@ -23,6 +26,13 @@ RUN_WEIGHTS = "model.safetensors"
 BitDepth = Literal[8, 10, 12, 14, 16]
 Side = Annotated[int, Field(gt=0, le=MAX_IMAGE_SIDE)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Level = Annotated[int, Field(ge=0, le=255)]
+Name = Annotated[str, Field(max_length=200)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class _NewerFormatError(Exception):
+    """Not a ValueError, so that it passes through pydantic from a record at any depth."""
 
 
 class Record(BaseModel):
@@ -31,7 +41,13 @@ class Record(BaseModel):
     @validator(mode="before")
     @classmethod
     def _stored_records_are_migrated(cls, fields: Any, info: ValidationInfo) -> Any:
-        return migrated(cls.__name__, fields) if info.context == "stored" and isinstance(fields, dict) else fields
+        if info.context != "stored" or not isinstance(fields, dict):
+            return fields
+        if type(version := fields.get("format_version", FORMAT_VERSION)) is not int:
+            raise ValueError("has a `format_version` that is not a whole number")
+        if version > FORMAT_VERSION:
+            raise _NewerFormatError(version)
+        return migrated(cls.__name__, fields)
 
     @validator(mode="after")
     def _stored_records_are_whole(self, info: ValidationInfo) -> Any:
@@ -53,12 +69,12 @@ class Preprocessing(Record):
     interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
     reduced_jpeg_decoding: bool = True
     bit_depth: BitDepth = 8
-    background: tuple[int, int, int] = (255, 255, 255)
+    background: tuple[Level, Level, Level] = (255, 255, 255)
 
 
 class Architecture(Record):
-    backbone: str
-    norm: str
+    backbone: Name
+    norm: Name
 
 
 class FeatureSpace(Record):
@@ -91,7 +107,7 @@ class ClassifierInfo(Record):
     source_domains: list[str] = Field(default_factory=list)
     target_domains: list[str] = Field(default_factory=list)
     architecture: Architecture | None = None  # None for a model from the user's own code
-    temperature: PositiveFloat | None = None
+    temperature: Annotated[float, Field(ge=0.01, le=100)] | None = None
     feature_statistics: FeatureStatistics | None = None
 
     @validator(mode="after")
@@ -129,10 +145,16 @@ class Parity(Record):
 class Probe(Record):
     """Generated inputs, named by their seeds, and a sample of what the graph returns for them."""
 
-    seeds: list[int]
+    seeds: Annotated[list[Seed], Field(min_length=1, max_length=16)]
     ranges: dict[str, tuple[float, float]]  # input name -> lowest and highest value
     outputs: dict[str, list[list[float]]]  # output name -> one row per seed
     tolerances: dict[str, float]
+
+    @validator(mode="after")
+    def _parts_agree(self) -> Any:
+        if self.outputs.keys() != self.tolerances.keys() or {*map(len, self.outputs.values())} != {len(self.seeds)}:
+            raise ValueError("lacks a row for each seed, or a tolerance for each output")
+        return self
 
 
 class ExportInfo(Record):
@@ -145,6 +167,12 @@ class ExportInfo(Record):
     graph_digest: str | None = None  # of the serialised graph, weights included
     parity: Parity | None = None
     probe: Probe | None = None
+
+    @validator(mode="after")
+    def _probe_covers_the_inputs(self) -> Any:
+        if self.probe and self.probe.ranges.keys() != {spec.name for spec in self.inputs}:
+            raise ValueError("has a probe for other inputs")
+        return self
 
 
 class Manifest(Record):
@@ -161,6 +189,17 @@ class Manifest(Record):
             raise ValueError("has a `classifier` field that does not fit its kind")
         return self
 
+    @validator(mode="after")
+    def _stored_parts_agree(self, info: ValidationInfo) -> Any:
+        if info.context != "stored":
+            return self
+        self.model_dump_json()  # JSON can spell half of a character, which could not be written out again
+        if self.classifier and self.export:
+            size = self.classifier.preprocessing.height, self.classifier.preprocessing.width
+            if [spec.shape[1:] for spec in self.export.inputs] not in ([(*size, 3)], [(3, *size)]):
+                raise ValueError("has an image size that is not its input's")
+        return self
+
     @property
     def precision(self) -> Precision:
         return self.export.precision if self.export else "fp32"
@@ -173,25 +212,44 @@ def versions_of(*packages: str) -> dict[str, str]:
 StoredRecord = TypeVar("StoredRecord", bound=Record)
 
 
+def read_stored_text(path: Path) -> bytes:
+    """No more of a file than `parse_stored` needs to read it, or to refuse it."""
+    with path.open("rb") as file:
+        return file.read(MAX_MANIFEST_BYTES + 1)
+
+
 def parse_stored(record: type[StoredRecord], text: str | bytes, source: object) -> StoredRecord:
     """Read a record of this format or an earlier one. `source` names where it came from, for errors."""
     remedy = "Copy it again from where it was made, or make it again."
-    if len(text) > MAX_MANIFEST_BYTES:
-        raise DgdeployError(f"The manifest of {source} is over the limit of {MAX_MANIFEST_BYTES >> 20} MiB", remedy)
+    _require_limits(text, source, remedy)
     try:
         fields = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise DgdeployError(f"The manifest of {source} is not valid JSON ({error})", remedy) from error
-    version = fields.get("format_version") if isinstance(fields, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise DgdeployError(
-            f"{source} has format {version}, and dgdeploy {__version__} reads up to {FORMAT_VERSION}",
-            "Upgrade dgdeploy.",
-        )
     try:
         return record.model_validate(fields, context="stored")
+    except _NewerFormatError as newer:
+        cause = f"{source} has format {newer}, and dgdeploy {__version__} reads up to {FORMAT_VERSION}"
+        raise DgdeployError(cause, "Upgrade dgdeploy.") from None
     except ValidationError as error:
-        raise DgdeployError(f"The manifest of {source} is damaged ({first_problem(error)})", remedy) from error
+        count = error.error_count()
+        problem = first_problem(error)[:300] if count <= MOST_PROBLEMS_READ else f"it has {count:,} problems"
+        raise DgdeployError(f"The manifest of {source} is damaged ({problem})", remedy) from error
+
+
+def stored_text(record: Record, target: Path, indent: int | None = None) -> str:
+    """A record as JSON, unless it would be too large to read back."""
+    text = record.model_dump_json(indent=indent)
+    _require_limits(text.encode(), target, "Use fewer classes, or shorter names.")
+    return text
+
+
+def _require_limits(text: str | bytes, source: object, remedy: str) -> None:
+    if len(text) > MAX_MANIFEST_BYTES:
+        raise DgdeployError(f"The manifest of {source} is over the limit of {MAX_MANIFEST_BYTES >> 20} MiB", remedy)
+    marks: Any = ",[{" if isinstance(text, str) else b",[{"
+    if sum(map(text.count, marks)) > MAX_MANIFEST_VALUES:
+        raise DgdeployError(f"The manifest of {source} is over the limit of {MAX_MANIFEST_VALUES:,} values", remedy)
 
 
 def first_problem(error: ValidationError) -> str:

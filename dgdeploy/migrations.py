@@ -15,7 +15,7 @@ VALIDATION_FIELDS_OF_2: Fields = {
 
 def _from_1(record: str, fields: Fields) -> Fields:
     if record == "Manifest":
-        fields = fields | {"weights_sha256": None}
+        fields = {"weights_sha256": None} | fields
         # Format 1 kept a place for statistics of another shape, and never filled it.
         if isinstance(classifier := fields.get("classifier"), dict) and classifier.get("feature_statistics"):
             fields["classifier"] = classifier | {"feature_statistics": None}

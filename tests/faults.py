@@ -16,6 +16,7 @@ import random
 import resource
 import signal
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -26,9 +27,8 @@ PATIENCE = 300  # seconds; only a hang should reach it
 FILE_EVENTS = {"open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.truncate", "os.link", "os.symlink"}
 
 _server = multiprocessing.get_context("forkserver")
-_server.set_forkserver_preload(
-    ["dgdeploy.cli", "dgdeploy.export.classifier", "dgdeploy.training.train", "onnxruntime", "pytest", __name__]
-)
+_PRELOADED = ["cli", "export.classifier", "export.tensor", "runtime.build", "training.train"]
+_server.set_forkserver_preload([*(f"dgdeploy.{name}" for name in _PRELOADED), "pytest", "tensorrt_rtx", __name__])
 
 
 class Ended(NamedTuple):
@@ -125,6 +125,7 @@ def _main(arguments, environment, prepare, pipes):
     os.setsid()
     os.environ.clear()
     os.environ.update(environment)
+    tempfile.tempdir = None  # the server has cached its own
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     for descriptor, pipe in enumerate(pipes[:2], start=1):
         os.dup2(pipe.fileno(), descriptor)

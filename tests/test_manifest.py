@@ -30,7 +30,7 @@ def test_no_default_stands_in_for_a_missing_field(tiny_onnx):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"format_version": 99}', "Upgrade dgdeploy"), ("{", "valid JSON"), ("[]", "damaged"), (" " * 2**25, "limit")],
+    [('{"format_version": 99}', "Upgrade dgdeploy"), ("{", "valid JSON"), ("[]", "damaged"), ("," * 2**20, "limit")],
     ids=range(4),
 )
 def test_other_files_are_refused(text, message):

@@ -5,7 +5,7 @@ import typer
 
 from dgdeploy.choices import BuilderName
 from dgdeploy.commands.options import Force, Json
-from dgdeploy.commands.output import print_json
+from dgdeploy.commands.output import print_json, print_lines
 
 
 def build(
@@ -41,5 +41,5 @@ def build(
         print_json({"path": out} | record.model_dump(exclude={"manifest"}))
         return
     batches = f"batches of {record.batch.min} to {record.batch.max}" if record.batch else "a fixed batch"
-    print(f"Wrote {out} and {out.name}.json: {decimal(record.engine.size)}, {batches}.")
-    print(f"Probe: {record.check_status}.")
+    wrote = f"Wrote {out} and {out.name}.json: {decimal(record.engine.size)}, {batches}."
+    print_lines([wrote, f"Probe: {record.check_status}."])

@@ -22,8 +22,9 @@ from dgdeploy.export.publish import publish, require_publishable
 from dgdeploy.export.translate import translate
 from dgdeploy.export.validation import validated, validation_images
 from dgdeploy.manifest import ClassifierInfo, Preprocessing
-from dgdeploy.nn.image_classifier import ImageClassifier, load_network
+from dgdeploy.nn.image_classifier import ImageClassifier
 from dgdeploy.runtime.artifact import open_artifact
+from dgdeploy.runtime.backends.pytorch.network import network_of
 from dgdeploy.runtime.backends.pytorch.reference import reference_classifier
 from dgdeploy.runtime.classifier import Classifier, feeds_for
 
@@ -75,8 +76,7 @@ def export_run(
     artifact = open_artifact(Path(run))
     if artifact.format != "run" or not (info := artifact.classifier):
         raise DgdeployError(f"{run} is not a run", "Export a folder that `dgdeploy train` wrote, or a .pt2 program.")
-    network = load_network(artifact.path, info, artifact.weights)
-    return _export(network, info, path, artifact.path, data, val, lowering, precision, input_format)
+    return _export(network_of(artifact), info, path, artifact.path, data, val, lowering, precision, input_format)
 
 
 def _export(

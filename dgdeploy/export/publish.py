@@ -15,7 +15,7 @@ from dgdeploy.export.precision.fp16 import convert_to_fp16
 from dgdeploy.export.precision.int8 import Int8Images, convert_to_int8
 from dgdeploy.export.translate import Translation
 from dgdeploy.files import atomic_write, digest, require_new_file
-from dgdeploy.manifest import ONNX_METADATA_KEY, ClassifierInfo, ExportInfo, Manifest, versions_of
+from dgdeploy.manifest import ONNX_METADATA_KEY, ClassifierInfo, ExportInfo, Manifest, stored_text, versions_of
 from dgdeploy.runtime.graph_session import GraphSession
 from dgdeploy.runtime.probe import make_probe
 from dgdeploy.runtime.session import Session
@@ -72,7 +72,7 @@ def publish(
             update={"parity": report.for_manifest(), "probe": make_probe(session, ranges, precision)}
         )
     graph.metadata_props.add(
-        key=ONNX_METADATA_KEY, value=manifest.model_copy(update={"export": checked}).model_dump_json()
+        key=ONNX_METADATA_KEY, value=stored_text(manifest.model_copy(update={"export": checked}), Path(path))
     )
     with atomic_write(Path(path)) as draft:
         onnx.save(graph, draft, format="protobuf")

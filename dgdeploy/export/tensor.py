@@ -21,7 +21,7 @@ from dgdeploy.export.translate import Translation, as_real, translate
 from dgdeploy.nn import FrequencyNorm
 from dgdeploy.runtime.backends.base import Tensors
 from dgdeploy.runtime.backends.pytorch.backend import TorchBackend
-from dgdeploy.runtime.backends.pytorch.program import ProgramModule, load_program
+from dgdeploy.runtime.backends.pytorch.program import ProgramModule, load_program, on_cpu
 from dgdeploy.runtime.feeds import batch_size, has_batch
 from dgdeploy.runtime.session import Session
 
@@ -47,6 +47,7 @@ def to_onnx(
     require_publishable(path, precision)
     if not isinstance(module, nn.Module | ExportedProgram):
         raise DgdeployError(f"The model is a {type(module).__name__}", "Wrap it in a torch.nn.Module.")
+    module = on_cpu(module) if isinstance(module, ExportedProgram) else module
     arguments = tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)
     tensors = capture.tensors_in(arguments)
     if not tensors or not all(tensor.numel() for tensor in tensors):

@@ -1,5 +1,6 @@
 """Telling what a MODEL path is, and reading its manifest."""
 
+import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -12,14 +13,16 @@ from dgdeploy.errors import DgdeployError
 from dgdeploy.files import digest
 from dgdeploy.manifest import ONNX_METADATA_KEY, RUN_MANIFEST, ClassifierInfo, Manifest, TensorSpec, parse_stored
 from dgdeploy.runtime.checkpoint import has_checkpoint, read_checkpoint
-from dgdeploy.runtime.engine_record import EngineRecord, read_plan, read_record
+from dgdeploy.runtime.engine_record import EngineRecord, read_engine
 
 if TYPE_CHECKING:
     import onnx
 
+log = logging.getLogger(__name__)
+
 Format = Literal["run", "onnx", "engine", "program"]
 
-GRAPH_FIELD, METADATA_FIELD, KEY_FIELD, VALUE_FIELD = 7, 14, 1, 2  # as onnx.proto numbers them
+GRAPH_FIELD, METADATA_FIELD, FUNCTION_FIELD, KEY_FIELD, VALUE_FIELD = 7, 14, 25, 1, 2  # as onnx.proto numbers them
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Artifact:
     manifest: Manifest | None  # None for a .pt2, or for a model that another tool exported
     engine: EngineRecord | None = None
     plan: bytes = field(default=b"", repr=False)  # an engine's content, checked against its record
-    altered: bool = False  # an ONNX graph that is not the one exported: damaged, or saved again by another tool
+    altered: bool = False  # an export that no digest vouches for, so that its probe must
     weights: bytes = field(default=b"", repr=False)  # a run's, checked against its manifest
 
     @property
@@ -53,59 +56,91 @@ def open_artifact(path: Path) -> Artifact:
             raise DgdeployError(f"{path} is not a run: it has no {RUN_MANIFEST}", remedy)
         described, weights = read_checkpoint(path)
         return Artifact(path, "run", described, weights=weights)
-    if path.suffix.lower() == ".onnx":
-        graph, stored = _graph_and_manifest(path)
-        manifest = None if stored is None else parse_stored(Manifest, stored, path)
-        exported = manifest.export.graph_digest if manifest and manifest.export else None
-        return Artifact(path, "onnx", manifest, altered=exported is not None and exported != digest(graph))
-    if path.suffix.lower() == ".engine":
-        record = read_record(path)
-        return Artifact(path, "engine", record.manifest, record, read_plan(path, record))
+    if path.is_file() and path.suffix.lower() == ".onnx":
+        return _open_onnx(path)
+    if path.is_file() and path.suffix.lower() == ".engine":
+        plan, record = read_engine(path)
+        return Artifact(path, "engine", record.manifest, record, plan)
     if path.suffix.lower() == ".pt2":
         return Artifact(path, "program", None)
     raise DgdeployError(f"{path} is not a model", remedy)
 
 
 def read_onnx(path: Path) -> "onnx.ModelProto":
+    """An export comes with all its weights. Another tool's model may be too large for that."""
     import onnx
+
+    from dgdeploy.runtime import external_data
 
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
         raise _not_onnx(path) from error
-    if not model.graph.output:
+    if not model.graph.output or not _is_well_formed(model.graph):
         raise _not_onnx(path)
+    tensors = list(external_data.external_tensors(model))
+    external_data.require_data_beside(path, tensors)
+    if any(entry.key == ONNX_METADATA_KEY for entry in model.metadata_props):
+        external_data.take_in(path, tensors)
     return model
 
 
-def graph_specs(model: "onnx.ModelProto") -> tuple[list[TensorSpec], list[TensorSpec]]:
+def graph_specs(model: "onnx.ModelProto", source: object = "the model") -> tuple[list[TensorSpec], list[TensorSpec]]:
     """The inputs that a caller must feed, and the outputs."""
     weights = {tensor.name for tensor in model.graph.initializer}  # old exporters list these as inputs too
-    inputs = [_spec(value) for value in model.graph.input if value.name not in weights]
-    return inputs, [_spec(value) for value in model.graph.output]
+    inputs = [_spec(value, source) for value in model.graph.input if value.name not in weights]
+    return inputs, [_spec(value, source) for value in model.graph.output]
 
 
-def _spec(value: "onnx.ValueInfoProto") -> TensorSpec:
+def _spec(value: "onnx.ValueInfoProto", source: object) -> TensorSpec:
     from onnx.helper import tensor_dtype_to_np_dtype
 
     tensor = value.type.tensor_type
     if not tensor.elem_type:
-        raise DgdeployError(f"The model's {value.name!r} is not a tensor", "Export it with tensors in and out.")
+        raise DgdeployError(f"{value.name!r} of {source} is not a tensor", "Export it with tensors in and out.")
     shape = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim)
     return TensorSpec(name=value.name, dtype=tensor_dtype_to_np_dtype(tensor.elem_type).name, shape=shape)
 
 
-def _graph_and_manifest(path: Path) -> tuple[bytes, bytes | None]:
+def _is_well_formed(graph: "onnx.GraphProto") -> bool:
+    """As far as our own code reads it. Protobuf lets through unknown types, and names that are wrong or not text."""
+    from onnx.helper import get_all_tensor_dtypes
+
+    boundary = [*graph.input, *graph.output]
+    types = {value.type.tensor_type.elem_type for value in boundary} - {0} | {t.data_type for t in graph.initializer}
+    defined = {"", *(value.name for value in (*graph.input, *graph.initializer))}
+    defined |= {tensor.values.name for tensor in graph.sparse_initializer}
+    defined |= {name for node in graph.node for name in node.output}
+    used = {value.name for value in graph.output} | {name for node in graph.node for name in node.input}
+    words = [*defined, *(word for node in graph.node for word in (node.name, node.op_type))]
+    return types <= set(get_all_tensor_dtypes()) and used <= defined and all(isinstance(word, str) for word in words)
+
+
+def _open_onnx(path: Path) -> Artifact:
     """Read the metadata as plain protobuf fields, since importing onnx would be a large part of a cold start."""
     try:
         fields = _fields(path.read_bytes())
         entries = [dict(_fields(content)) for number, content in fields if number == METADATA_FIELD]
     except DecodeError as error:
         raise _not_onnx(path) from error
-    if GRAPH_FIELD not in dict(fields):
+    graph = b"".join(content for number, content in fields if number == GRAPH_FIELD)  # as protobuf merges them
+    if not graph:
         raise _not_onnx(path)
+    if any(b"location" in content for number, content in fields if number != METADATA_FIELD):
+        read_onnx(path)  # it may name other files, which this checks
     metadata = {entry.get(KEY_FIELD): entry.get(VALUE_FIELD, b"") for entry in entries}
-    return dict(fields)[GRAPH_FIELD], metadata.get(ONNX_METADATA_KEY.encode())
+    stored = metadata.get(ONNX_METADATA_KEY.encode())
+    manifest = None if stored is None else parse_stored(Manifest, stored, path)
+    if not (manifest and manifest.export and manifest.export.graph_digest):
+        return Artifact(path, "onnx", manifest)
+    if manifest.export.graph_digest == digest(graph):
+        return Artifact(path, "onnx", manifest, altered=FUNCTION_FIELD in dict(fields))  # they are outside the graph
+    read_onnx(path)  # which refuses one that is too damaged to load
+    cause = f"{path} is damaged, or another tool has changed it since it was exported"
+    if not manifest.export.probe:
+        raise DgdeployError(f"{cause}, and it has no probe to check that by", "Copy or export it again.")
+    log.warning("%s. Its probe finds only large faults: `dgdeploy parity` is the full check.", cause)
+    return Artifact(path, "onnx", manifest, altered=True)
 
 
 def _fields(message: bytes) -> list[tuple[int, bytes]]:

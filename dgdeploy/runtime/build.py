@@ -2,8 +2,6 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,7 +9,7 @@ import onnx
 
 from dgdeploy.choices import BuilderName, require_choice
 from dgdeploy.errors import DgdeployError, listing
-from dgdeploy.files import atomic_write, require_new_file
+from dgdeploy.files import require_new_file, write_bytes
 from dgdeploy.manifest import TensorSpec
 from dgdeploy.runtime.artifact import graph_specs, open_artifact, read_onnx
 from dgdeploy.runtime.backends import BACKENDS, backend_module, device_for
@@ -19,7 +17,15 @@ from dgdeploy.runtime.backends.tensorrt.builder import BuildRequest
 from dgdeploy.runtime.backends.tensorrt.child import build_in_child
 from dgdeploy.runtime.backends.tensorrt.library import Library, open_library
 from dgdeploy.runtime.device import gpu_at, resolve_device
-from dgdeploy.runtime.engine_record import BatchProfile, Builder, EngineRecord, FileDigest, Target, sidecar_path
+from dgdeploy.runtime.engine_record import (
+    BatchProfile,
+    Builder,
+    EngineRecord,
+    FileDigest,
+    Target,
+    sidecar_path,
+    write_engine,
+)
 from dgdeploy.runtime.feeds import has_batch, shape_text
 from dgdeploy.runtime.int8_edits import drop_cpu_pairs, has_cpu_pairs
 from dgdeploy.runtime.probe import check_probe
@@ -53,7 +59,7 @@ def build_engine(
     if source.altered:
         Session.of(source, "auto", "cpu").close()  # which runs its probe
     graph = read_onnx(source.path)
-    inputs, outputs = graph_specs(graph)
+    inputs, outputs = graph_specs(graph, source.path)
     _require_engine_dtypes(source.path, [*inputs, *outputs])
     batch = _batch_profile(source.path, inputs, opt_batch, max_batch)
     name, place = _builder_and_device(backend, device)
@@ -66,8 +72,10 @@ def build_engine(
 
     log.info("Building %s with %s %s for %s", out, name, library.version, target or "any GPU that it supports")
     source_digest = FileDigest.of(source.path.name, source.path.read_bytes())
-    with _file_to_parse(graph, source.path) as file:
-        plan = build_in_child(BuildRequest(backend=name, onnx=str(file), batch=batch, target=target), place)
+    with TemporaryDirectory(prefix="dgdeploy-build-") as folder:
+        file = _file_to_parse(graph, source.path, Path(folder))
+        request = BuildRequest(backend=name, onnx=str(file), batch=batch, target=target)
+        plan = build_in_child(request, place, Path(folder))
     record = EngineRecord(
         backend=name,
         tensorrt_version=library.version,
@@ -82,22 +90,16 @@ def build_engine(
     )
     if checks:
         _check(plan, record, out, place)
-    # The two renames are not one step, but the checksum exposes a pair that an interruption left mixed.
-    with atomic_write(sidecar_path(out)) as sidecar, atomic_write(out) as engine:
-        engine.write_bytes(plan)
-        sidecar.write_text(record.model_dump_json(), encoding="utf-8")
+    write_engine(out, plan, record)
     return record
 
 
-@contextmanager
-def _file_to_parse(graph: onnx.ModelProto, path: Path) -> Iterator[Path]:
+def _file_to_parse(graph: onnx.ModelProto, path: Path, scratch: Path) -> Path:
     if not has_cpu_pairs(graph):
-        yield path.absolute()
-        return
+        return path.absolute()
     drop_cpu_pairs(graph)
-    with TemporaryDirectory(prefix="dgdeploy-int8-") as folder:
-        onnx.save(graph, Path(folder, path.name), format="protobuf")  # the same name, because errors print it
-        yield Path(folder, path.name)
+    write_bytes(scratch / path.name, graph.SerializeToString())  # the same name, because errors print it
+    return scratch / path.name
 
 
 def _builder_and_device(backend: BuilderName, device: str) -> tuple[Builder, str]:

@@ -1,35 +1,43 @@
 """`MODEL.engine.json`: what an engine was built from, with what and for what. docs/formats.md specifies each field."""
 
-import hashlib
 import platform
 import shlex
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt, ValidationInfo
+from pydantic import model_validator as validator
 
 from dgdeploy.errors import DgdeployError
-from dgdeploy.manifest import FORMAT_VERSION, Manifest, Record, TensorSpec, parse_stored
+from dgdeploy.files import sole_writer
+from dgdeploy.manifest import FORMAT_VERSION, Manifest, Record, TensorSpec, parse_stored, stored_text
 from dgdeploy.runtime.device import Gpu
+from dgdeploy.runtime.pairs import FilePair, sha256
 
 Builder = Literal["tensorrt", "tensorrt-rtx"]
 
 
 class FileDigest(Record):
-    name: str  # without its folder
+    name: Annotated[str, Field(pattern="^[^/]+$")]  # without its folder
     size: int
     sha256: str
 
     @classmethod
     def of(cls, name: str, content: bytes) -> "FileDigest":
-        return cls(name=name, size=len(content), sha256=hashlib.sha256(content).hexdigest())
+        return cls(name=name, size=len(content), sha256=sha256(content))
 
 
 class BatchProfile(Record):
     min: PositiveInt
     opt: PositiveInt
     max: PositiveInt
+
+    @validator(mode="after")
+    def _is_a_range(self) -> Any:
+        if not self.min <= self.opt <= self.max < 2**31:
+            raise ValueError("is not a range of batch sizes")
+        return self
 
 
 class Target(Record):
@@ -59,6 +67,16 @@ class EngineRecord(Record):
     checked_on: Target | None  # where the build ran the probe, if it did
     manifest: Manifest | None  # None for a model that another tool exported
 
+    @validator(mode="after")
+    def _stored_parts_agree(self, info: ValidationInfo) -> Any:
+        if info.context == "stored":
+            self.model_dump_json()  # as for a manifest
+        export = self.manifest and self.manifest.export
+        # Another tool may have fixed the batch since the export.
+        if export and [(s.name, s.shape[1:]) for s in export.inputs] != [(s.name, s.shape[1:]) for s in self.inputs]:
+            raise ValueError("holds the manifest of a model with other inputs")
+        return self
+
     @property
     def check_status(self) -> str:
         if self.checked_on:
@@ -81,21 +99,42 @@ def sidecar_path(engine: Path) -> Path:
     return engine.with_name(f"{engine.name}.json")
 
 
+def write_engine(engine: Path, plan: bytes, record: EngineRecord) -> None:
+    with sole_writer(engine):
+        _files(engine).write(plan, stored_text(record, sidecar_path(engine)))
+
+
 def read_record(engine: Path) -> EngineRecord:
-    sidecar = sidecar_path(engine)
-    if not sidecar.is_file():
+    return _plan_and_record(engine)[1]
+
+
+def read_engine(engine: Path) -> tuple[bytes, EngineRecord]:
+    """The engine's bytes, if they are those that were built. TensorRT itself does not detect damage."""
+    plan, record, is_its_own = _plan_and_record(engine)
+    if is_its_own:
+        return plan, record
+    other = f"or {sidecar_path(engine).name} belongs to another engine"
+    if len(plan) < record.engine.size:
+        cause = f"{engine} is truncated: it has {len(plan)} of its {record.engine.size} bytes, {other}"
+        raise record.refusal(engine, cause)
+    raise record.refusal(engine, f"{engine} is damaged, {other}")
+
+
+def _plan_and_record(engine: Path) -> tuple[bytes, EngineRecord, bool]:
+    """The record that has the plan's checksum and True, or else the sidecar's and False."""
+    plan, texts = _files(engine).read()
+    if not texts:
         raise DgdeployError(
-            f"{engine} has no {sidecar.name} beside it",
+            f"{engine} has no {sidecar_path(engine).name} beside it",
             f"Copy both files, or rebuild it: dgdeploy build MODEL.onnx --out {shlex.quote(str(engine))} --force",
         )
-    return parse_stored(EngineRecord, sidecar.read_bytes(), sidecar)
+    checksum = sha256(plan or b"")
+    for text in texts:
+        if (record := parse_stored(EngineRecord, text, sidecar_path(engine))).engine.sha256 == checksum:
+            break
+    return plan or b"", record, record.engine.sha256 == checksum
 
 
-def read_plan(engine: Path, record: EngineRecord) -> bytes:
-    """The engine's bytes, if they are those that were built. TensorRT itself does not detect damage."""
-    plan = engine.read_bytes()
-    if len(plan) < record.engine.size:
-        raise record.refusal(engine, f"{engine} is truncated: it has {len(plan)} of its {record.engine.size} bytes")
-    if FileDigest.of(engine.name, plan).sha256 != record.engine.sha256:
-        raise record.refusal(engine, f"{engine} is damaged, or {sidecar_path(engine).name} belongs to another engine")
-    return plan
+def _files(engine: Path) -> FilePair:
+    sidecar = sidecar_path(engine)
+    return FilePair(engine, sidecar, lambda text: parse_stored(EngineRecord, text, sidecar).engine.sha256)

@@ -37,9 +37,15 @@ def make_probe(session: "Session", ranges: Ranges, precision: Precision) -> Prob
 
 
 def check_probe(session: "Session") -> None:
-    probe = session.manifest.export.probe if session.manifest and session.manifest.export else None
-    if probe is None:
+    export = session.manifest.export if session.manifest else None
+    if export is None or (probe := export.probe) is None:
         return
+    # Before inputs are generated, since a damaged shape can ask for any amount of memory.
+    if len(session.inputs) != len(export.inputs) or not all(map(_fits, session.inputs, export.inputs)):
+        raise CheckFailedError(
+            f"{session.path or 'The model'} fails its probe: its inputs are not those that its manifest describes",
+            "Copy or export it again.",
+        )
     results = [session.run(probe_feeds(session.inputs, probe.ranges, seed)) for seed in probe.seeds]
     for name, expected in probe.outputs.items():
         errors = np.array([_error(result.get(name), row) for result, row in zip(results, expected, strict=True)])
@@ -61,6 +67,12 @@ def probe_feeds(inputs: Sequence[TensorSpec], ranges: Ranges, seed: int, batch: 
         rows = [pattern(shape[1:], spec.dtype, *ranges[spec.name], random) for _ in range(shape[0] if shape else 1)]
         feeds[spec.name] = np.stack(rows).reshape(shape)
     return feeds
+
+
+def _fits(actual: TensorSpec, exported: TensorSpec) -> bool:
+    """Another tool may have fixed the batch, and the probe's own size is the one at which that can pass."""
+    fixed = tuple(BATCH if size is None else size for size in exported.shape)
+    return actual.name == exported.name and actual.shape in (exported.shape, fixed)
 
 
 def _sample(output: np.ndarray) -> np.ndarray:

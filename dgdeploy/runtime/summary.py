@@ -28,7 +28,7 @@ def _onnx_graph(path: Path) -> dict[str, Any]:
     from onnx.helper import tensor_dtype_to_np_dtype
 
     model = read_onnx(path)
-    inputs, outputs = graph_specs(model)
+    inputs, outputs = graph_specs(model, path)
     weights: Counter[str] = Counter()
     for tensor in model.graph.initializer:
         weights[tensor_dtype_to_np_dtype(tensor.data_type).name] += math.prod(tensor.dims)
@@ -38,7 +38,7 @@ def _onnx_graph(path: Path) -> dict[str, Any]:
         "outputs": [spec.model_dump() for spec in outputs],
         "operators": dict(operators.most_common()),
         "weights": dict(weights.most_common()),
-        "opsets": {opset.domain or "ai.onnx": opset.version for opset in model.opset_import},
+        "opsets": {str(opset.domain) or "ai.onnx": opset.version for opset in model.opset_import},
         "ir_version": model.ir_version,
     }
 

@@ -30,6 +30,7 @@ def simulated_tensorrt(computes, gpu=RTX_4090, max_batch=64):
     rtx = open_library("tensorrt-rtx")
     with machine(gpu), simulated_cuda() as cuda:
         world = SimpleNamespace(cuda=cuda, model=computes, max_batch=max_batch, failing=set(), logger=rtx.logger)
+        world.reason = ""  # logged with each failure
         module = SimpleNamespace(**vars(trt) | {"Runtime": lambda logger: Like(trt.Runtime, Runtime(world), world)})
         with mock.patch.object(backend, "open_library", lambda name: Library(name, module, rtx.logger, rtx.errors)):
             yield world
@@ -53,7 +54,7 @@ class Like:
         def call(*args, **kwargs):
             assert _accepts(original, args, kwargs), f"{name} does not take {args} and {kwargs}"
             if self.world and name in self.world.failing:
-                self.world.logger.log(trt.ILogger.ERROR, f"simulated failure of {name}")
+                self.world.logger.log(trt.ILogger.ERROR, f"simulated failure of {name}{self.world.reason}")
                 return False if "-> bool" in original.__doc__ else None
             return getattr(self.stand_in, name)(*args, **kwargs)
 
@@ -97,6 +98,12 @@ class Engine:
 
     def get_tensor_dtype(self, name):
         return DTYPES[self.specs[name].dtype]
+
+    def get_tensor_shape(self, name):
+        return trt.Dims([size or -1 for size in self.specs[name].shape])
+
+    def get_tensor_profile_shape(self, name, profile_index):
+        return [trt.Dims([size, *self.specs[name].shape[1:]]) for size in (1, 1, self.world.max_batch)]
 
     def create_runtime_config(self):
         return Like(trt.IRuntimeConfig, SimpleNamespace())

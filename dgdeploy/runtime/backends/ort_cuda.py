@@ -15,7 +15,7 @@ from typing import Any
 
 import onnxruntime
 
-from dgdeploy.errors import DgdeployError, listing
+from dgdeploy.errors import DgdeployError, batch_too_large, is_out_of_memory, listing
 from dgdeploy.runtime.backends.base import Tensors
 from dgdeploy.runtime.backends.ort import OrtBackend
 from dgdeploy.runtime.device import gpu_index, require_driver_for
@@ -59,14 +59,15 @@ class OrtCudaBackend(OrtBackend):
             raise DgdeployError(f"ONNX Runtime cannot start CUDA ({reason})", f"{INSTALL}; or pass --device cpu.")
 
     def run(self, feeds: Tensors) -> Tensors:
-        binding = self._session.io_binding()
-        for name, array in feeds.items():
-            binding.bind_cpu_input(name, array)  # copied to the GPU here
-        for name in self._output_names:
-            binding.bind_output(name, "cpu")
-        self._session.run_with_iobinding(binding)
+        # Not through an I/O binding: that copies inputs before the run has made our GPU the calling thread's.
+        try:
+            outputs = self._session.run(None, feeds)
+        except Exception as error:  # its errors share no narrower base
+            if is_out_of_memory(error):
+                raise batch_too_large(f"ONNX Runtime ran out of memory on {self.device}") from error
+            raise
         self._require_placement()
-        return dict(zip(self._output_names, binding.copy_outputs_to_cpu(), strict=True))
+        return dict(zip(self._output_names, outputs, strict=True))
 
     def close(self) -> None:
         super().close()

@@ -1,5 +1,8 @@
 """Buffers, streams and CUDA graphs, with a kernel that only copies. On a GPU this needs cuda-python and no TensorRT."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -116,10 +119,55 @@ def test_the_second_lane_opens_only_to_overlap_batches(cuda):
 def test_a_failed_call_is_an_error_and_leaks_nothing(cuda, function):
     pipeline = Pipeline(Context(0), Copy)
     cuda.failures[function] = "CUDA_ERROR_OUT_OF_MEMORY"
-    with pytest.raises(DgdeployError, match=f"{function} failed with CUDA_ERROR_OUT_OF_MEMORY. Use a smaller batch"):
+    with pytest.raises(DgdeployError, match=f"{function} failed with CUDA_ERROR_OUT_OF_MEMORY. Lower --batch-size"):
         pipeline.submit({"x": rows(4)})()
     np.testing.assert_array_equal(pipeline.submit({"x": rows(4, 1)})()["y"], rows(4, 1))
     pipeline.close()
+
+
+def test_a_gpu_without_memory_for_a_second_lane_goes_on_with_one(cuda):
+    pipeline = Pipeline(Context(0), Copy)
+    pending = [pipeline.submit({"x": rows(4, 0)})]
+    cuda.failures["cuMemAlloc"] = "CUDA_ERROR_OUT_OF_MEMORY"
+    pending += [pipeline.submit({"x": rows(4, seed)}) for seed in range(1, 4)]
+    for seed, wait in enumerate(pending):
+        np.testing.assert_array_equal(wait()["y"], rows(4, seed))
+    assert (len(cuda.streams), cuda.calls.count("cuStreamCreate")) == (1, 2)
+    pipeline.close()
+
+
+def test_one_thread_starts_a_batch_while_another_waits_for_the_gpu(cuda):
+    pipeline, waiting, started = Pipeline(Context(0), Copy), threading.Event(), threading.Event()
+    first, synchronise, main = pipeline.submit({"x": rows(4)}), cuda.cuStreamSynchronize, threading.get_ident()
+
+    def slowly(stream):
+        if threading.get_ident() != main:
+            waiting.set()
+            assert started.wait(60)
+        synchronise(stream)
+
+    cuda.cuStreamSynchronize = slowly
+    with ThreadPoolExecutor(1) as worker:
+        collected = worker.submit(first)
+        assert waiting.wait(60)
+        second = pipeline.submit({"x": rows(4, 1)})
+        started.set()
+    np.testing.assert_array_equal([collected.result()["y"], second()["y"]], [rows(4), rows(4, 1)])
+    pipeline.close()
+
+
+def test_other_threads_than_the_one_that_opened_it_can_use_and_close_it(context):
+    pipeline = Pipeline(context, Copy)
+
+    def copies(seed):
+        x = rows(4 + seed // 50, seed)
+        return np.array_equal(pipeline.submit({"x": x})()["y"], x)
+
+    with ThreadPoolExecutor(4) as workers:
+        assert all(workers.map(copies, range(200)))
+        workers.submit(pipeline.close).result()
+    with pytest.raises(DgdeployError, match="closed"):
+        copies(0)
 
 
 def test_a_failure_on_the_gpu_reaches_the_batch_that_had_it(cuda):

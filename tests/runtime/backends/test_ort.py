@@ -59,6 +59,12 @@ def test_a_node_left_to_the_cpu_is_an_error_on_every_run(tmp_path, cpu_as_cuda):
             backend.run({"x": np.ones((1, 16, 1), np.float32)})
 
 
+def test_running_out_of_memory_names_the_setting_to_lower(tmp_path, cpu_as_cuda):
+    text = f"g (float[1] x) => (float[?] y) <int64[1] size = {{{2**58}}}> {{ y = Expand(x, size) }}"
+    with pytest.raises(DgdeployError, match=r"out of memory on cuda:0\. Lower --batch-size"):
+        OrtCudaBackend(graphs.save(tmp_path / "huge.onnx", text), "cuda:0").run({"x": np.ones(1, np.float32)})
+
+
 def test_arithmetic_on_shapes_may_stay_on_the_cpu(tmp_path, cpu_as_cuda):
     backend = OrtCudaBackend(graphs.save(tmp_path / "shapes.onnx", SHAPE_ARITHMETIC), "cuda:0")
     first, second = backend.run({"x": graphs.rows(100)}), backend.run({"x": graphs.rows(4)})

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from dgdeploy.nn.norms import Sign
 from dgdeploy.runtime import Session
 from dgdeploy.runtime.backends.pytorch.backend import TorchBackend
 from dgdeploy.runtime.backends.pytorch.device import torch_device
-from dgdeploy.runtime.backends.pytorch.program import load_program
+from dgdeploy.runtime.backends.pytorch.program import ProgramModule, load_program, on_cpu
 from tests.runtime.graphs import rows
 from tests.runtime.simulated_machine import H100, machine
 
@@ -44,6 +46,23 @@ def test_tf32_is_off_during_a_run_and_the_callers_setting_comes_back():
     assert before[0] == "tf32"  # cuDNN's default
     TorchBackend(Function(lambda x: seen.append(precisions()) or x), [X], ["y"]).run({"x": rows(1)})
     assert (seen, precisions()) == ([("ieee", "ieee")], before)
+
+
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError("CUDA out of memory"), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")]
+)
+def test_running_out_of_memory_names_the_setting_to_lower(error):
+    with pytest.raises(DgdeployError, match="Lower --batch-size"):
+        TorchBackend(Function(mock.Mock(side_effect=error)), [X], ["y"]).run({"x": rows(1)})
+
+
+def test_a_program_that_was_traced_on_another_device_runs_on_the_cpu_and_is_left_as_it_was():
+    module = Function(lambda x: x + torch.arange(6, device=x.device))
+    program = torch.export.export(module, (torch.ones(2, 6, device="meta"),))
+    program.example_inputs = None  # unlike a GPU's, these hold nothing to copy
+    [output] = ProgramModule(on_cpu(program))(torch.zeros(2, 6))
+    assert output.tolist() == [list(range(6))] * 2
+    assert "meta" in program.graph_module.code
 
 
 def test_a_module_cannot_reach_the_callers_arrays():

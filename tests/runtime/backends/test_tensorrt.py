@@ -69,6 +69,32 @@ def test_an_engine_whose_types_differ_from_its_record_is_refused(linear_engine, 
     assert_refused_with_rebuild(linear_engine, "has the tensors")
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"batch": {"min": 1, "opt": 4, "max": 2**30}},
+        {"batch": None},
+        {"inputs": [{"name": "x", "dtype": "float32", "shape": [None, 2**40]}], "manifest": None},
+        {"inputs": [{"name": "x", "dtype": "float32", "shape": [2**40, 6]}]},
+    ],
+)
+def test_sizes_in_a_sidecar_that_are_not_the_engines_are_refused_before_any_allocation(linear_engine, world, fields):
+    edit_record(linear_engine, **fields)
+    with pytest.raises(DgdeployError, match=r"linear\.engine does not take the sizes"):
+        Session.load(linear_engine)
+    assert "cuMemAlloc" not in world.cuda.calls
+
+
+@pytest.mark.parametrize(
+    ("method", "setting"), [("deserialize_cuda_engine", "--precision"), ("create_execution_context", "--max-batch")]
+)
+def test_running_out_of_memory_names_the_setting_to_lower(linear_engine, world, method, setting):
+    world.failing.add(method)
+    world.reason = ": Error Code 2: OutOfMemory"
+    with pytest.raises(DgdeployError, match=f"OutOfMemory.*lower {setting}"):
+        Session.load(linear_engine)
+
+
 def test_each_load_runs_the_probe_and_writes_nothing(linear_engine, world, tmp_path):
     def snapshot():
         return {path: (path.stat().st_mtime_ns, path.stat().st_ino) for path in (folder, *folder.iterdir())}

@@ -8,20 +8,16 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as api
 
-from dgdeploy.errors import DgdeployError
-
-
-class CudaError(DgdeployError):
-    pass
+from dgdeploy.errors import DgdeployError, batch_too_large
 
 
 def call(function: str, *arguments: object) -> Any:
     """Call a driver function, and return its one result if it has one."""
     status, *results = getattr(api, function)(*arguments)
+    if status == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise batch_too_large(f"{function} failed with {status.name}")
     if status != api.CUresult.CUDA_SUCCESS:
-        out_of_memory = status == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY
-        remedy = "Use a smaller batch, or free some GPU memory." if out_of_memory else "See `dgdeploy doctor`."
-        raise CudaError(f"{function} failed with {status.name}", remedy)
+        raise DgdeployError(f"{function} failed with {status.name}", "See `dgdeploy doctor`.")
     return results[0] if results else None
 
 
@@ -51,7 +47,7 @@ class Buffer:
         self._host = int(call("cuMemHostAlloc", self.size, 0))
         try:
             self.address = int(call("cuMemAlloc", self.size))
-        except CudaError:
+        except DgdeployError:
             call("cuMemFreeHost", self._host)
             raise
 

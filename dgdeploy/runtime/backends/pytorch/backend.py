@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dgdeploy.errors import DgdeployError, batch_too_large, is_out_of_memory
 from dgdeploy.manifest import TensorSpec
 from dgdeploy.runtime.artifact import Artifact
 from dgdeploy.runtime.backends.base import Backend, Tensors
@@ -24,15 +25,24 @@ def check(name: str, device: str) -> str:
 
 
 def load(artifact: Artifact, device: str, half: bool = False) -> Backend:
+    try:
+        return _loaded(artifact, device, half)
+    except torch.OutOfMemoryError as error:
+        remedy = "Free some GPU memory, or pass another --device."
+        raise DgdeployError(f"The weights of {artifact.path} do not fit on {device}", remedy) from error
+
+
+def _loaded(artifact: Artifact, device: str, half: bool) -> Backend:
     if artifact.format == "program":
         program = ProgramModule(load_program(artifact.path), device)
         return TorchBackend(program, program.inputs, program.output_names, device)
 
-    from dgdeploy.nn.image_classifier import ImageClassifier, load_network  # timm is slow to import
+    from dgdeploy.nn.image_classifier import ImageClassifier  # timm is slow to import
+    from dgdeploy.runtime.backends.pytorch.network import network_of
 
     info = artifact.classifier
     assert info
-    module = ImageClassifier(load_network(artifact.path, info, artifact.weights), info.preprocessing)
+    module = ImageClassifier(network_of(artifact), info.preprocessing)
     module.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
     return TorchBackend(module, [module.input_spec], ["logits", "features"], device, half=half, graphs=device != "cpu")
 
@@ -57,15 +67,21 @@ class TorchBackend(Backend):
         self.replayer = Replayer(device) if graphs else None
 
     def run(self, feeds: Tensors) -> Tensors:
-        # Copies, because a module may write to its inputs, or return its inputs or its own buffers.
-        with true_fp32(), torch.inference_mode():
-            tensors = [torch.tensor(feeds[spec.name], device=self.device) for spec in self.inputs]
-            outputs = self.replayer.run(self._forward, tensors) if self.replayer else self._forward(*tensors)
-            arrays = [output.to("cpu", copy=True).contiguous().numpy() for output in outputs]
+        try:
+            with true_fp32(), torch.inference_mode():
+                # Copies, because a module may write to its inputs, or return its inputs or its own buffers.
+                tensors = [torch.tensor(feeds[spec.name], device=self.device) for spec in self.inputs]
+                outputs = self.replayer.run(self._forward, tensors) if self.replayer else self._forward(*tensors)
+                arrays = [output.to("cpu", copy=True).contiguous().numpy() for output in outputs]
+        except RuntimeError as error:  # cuDNN and cuBLAS do not raise torch.OutOfMemoryError
+            if is_out_of_memory(error):
+                raise batch_too_large(f"PyTorch ran out of memory on {self.device}") from error
+            raise
         return dict(zip(self._output_names, arrays, strict=True))
 
     def close(self) -> None:
-        self.replayer = None
+        with _ONE_AT_A_TIME:  # freeing a graph would spoil one that another thread is capturing
+            self.replayer = None
 
     def _forward(self, *tensors: Tensor) -> Sequence[Tensor]:
         # A captured graph cannot use autocast's cache of weights, which is emptied when the block ends.

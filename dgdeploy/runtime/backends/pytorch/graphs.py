@@ -1,6 +1,7 @@
 """CUDA graphs for a module: one launch per batch, in place of one per kernel."""
 
 import logging
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 
@@ -73,14 +74,17 @@ def _rehearse(forward: Forward, inputs: Sequence[Tensor]) -> None:
     It also finds a model that waits for the GPU, since PyTorch does not clean up well after a failed capture.
     """
     mode = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings(record=True) as caught:
+    caught: list[tuple[int, str]] = []
+    with warnings.catch_warnings():
         warnings.simplefilter("always")
+        # The mode is the whole process's, and a thread that decodes images on the GPU waits for it too.
+        warnings.showwarning = lambda message, *_, **__: caught.append((threading.get_ident(), str(message)))
         torch.cuda.set_sync_debug_mode("warn")
         try:
             forward(*inputs)
         finally:
             torch.cuda.set_sync_debug_mode(mode)
-    if any(SYNC_WARNING in str(warning.message) for warning in caught):
+    if any(thread == threading.get_ident() and SYNC_WARNING in message for thread, message in caught):
         raise RuntimeError("the model reads values back from the GPU as it runs")
 
 

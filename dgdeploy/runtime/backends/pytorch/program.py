@@ -1,5 +1,6 @@
 """`.pt2` files, as `torch.export.save` writes them. Loading one can run code, so it must be trusted."""
 
+import copy
 import logging
 import warnings
 import zipfile
@@ -20,7 +21,7 @@ def load_program(path: Path) -> ExportedProgram:
     remedy = "Save it with torch.export.save(torch.export.export(model.cpu().eval(), examples), path)."
     if not path.is_file():
         raise DgdeployError(f"The program {path} does not exist", remedy)
-    if not zipfile.is_zipfile(path):
+    if not _is_whole_archive(path):
         raise DgdeployError(f"{path} is damaged, or is not a .pt2 program", remedy)
     # torch logs the real reason with a traceback, tries an older format, and raises about that instead.
     reasons: list[BaseException] = []
@@ -35,12 +36,29 @@ def load_program(path: Path) -> ExportedProgram:
     try:
         with warnings.catch_warnings(), path.open("rb") as file:
             warnings.simplefilter("ignore")
-            return torch.export.load(file)
+            return on_cpu(torch.export.load(file))
     except Exception as error:  # it may be any of zipfile's, pickle's, json's and torch's own
         reason = first_line(reasons[0] if reasons else error).split(". ")[0]
         raise DgdeployError(f"torch {torch.__version__} cannot load {path} as a program ({reason})", remedy) from error
     finally:
         torch_log.removeFilter(keep_reason)
+
+
+def on_cpu(program: ExportedProgram) -> ExportedProgram:
+    """A program keeps the device that it was traced on, in its weights and in its operators' arguments."""
+    values = pytree.tree_leaves([node.meta.get("val") for node in program.graph.nodes])
+    if all(value.device.type == "cpu" for value in values if isinstance(value, Tensor)):
+        return program
+    return move_to_device_pass(copy.deepcopy(program), "cpu")  # it works in place
+
+
+def _is_whole_archive(path: Path) -> bool:
+    """torch does not compare the checksums that it writes. Told to write none, it leaves them zero."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return not any(entry.CRC for entry in archive.infolist()) or archive.testzip() is None
+    except Exception:  # zipfile's own, zlib's, and those of whatever a damaged header asks for
+        return False
 
 
 class ProgramModule(nn.Module):

@@ -6,10 +6,11 @@ import torch
 from torch import nn
 
 from dgdeploy.manifest import ClassifierInfo, Manifest
-from dgdeploy.nn.image_classifier import ImageClassifier, load_network
+from dgdeploy.nn.image_classifier import ImageClassifier
 from dgdeploy.nn.norms import FrequencyNorm, in_form
 from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.runtime.backends.pytorch.backend import TorchBackend
+from dgdeploy.runtime.backends.pytorch.network import network_of
 from dgdeploy.runtime.classifier import Classifier
 from dgdeploy.runtime.session import Session
 
@@ -24,4 +25,4 @@ def reference_classifier(network: nn.Module, info: ClassifierInfo, path: Path | 
 
 
 def reference_of_run(run: Path, info: ClassifierInfo) -> tuple[Classifier, str]:
-    return reference_classifier(load_network(run, info, open_artifact(run).weights), info, run)
+    return reference_classifier(network_of(open_artifact(run)), info, run)

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dgdeploy.errors import DgdeployError, first_line
+from dgdeploy.errors import DgdeployError, first_line, is_out_of_memory
+from dgdeploy.manifest import TensorSpec
 from dgdeploy.runtime.artifact import Artifact
 from dgdeploy.runtime.backends.base import Backend, Pending, Tensors
 from dgdeploy.runtime.backends.tensorrt.library import Library, open_library
 from dgdeploy.runtime.device import find_driver, gpu_at, gpu_index, require_driver_for
-from dgdeploy.runtime.engine_record import EngineRecord, Target
+from dgdeploy.runtime.engine_record import BatchProfile, EngineRecord, Target
+from dgdeploy.runtime.feeds import has_batch
 
 if TYPE_CHECKING:
     from dgdeploy.runtime.backends.cuda.lane import Layouts, Shapes
@@ -79,6 +81,8 @@ class _Engine:
         self._runtime = runtime  # it must outlive the engine
         if self.handle is None:
             cause = f"{library.name} cannot load {path} on {here.gpu} ({library.take_error()})"
+            if is_out_of_memory(cause):  # for its weights, which no batch size changes
+                raise DgdeployError(cause, "Free some GPU memory, or build from an export with a lower --precision.")
             raise record.refusal(path, cause, None if library.supports(here.compute_capability) else "tensorrt")
         # The buffers take their types from the record, so a difference here would be read as other numbers.
         stored = {spec.name: spec.dtype for spec in (*record.inputs, *record.outputs)}
@@ -88,6 +92,19 @@ class _Engine:
         }
         if self.dtypes != stored:
             raise record.refusal(path, f"{path} has the tensors {self.dtypes}, and its model has {stored}")
+        # Batches and the probe's inputs are allocated by the record's sizes before TensorRT can refuse them.
+        for spec in record.inputs:
+            if not self._takes(spec, record.batch):
+                raise record.refusal(path, f"{path} does not take the sizes that its sidecar gives for {spec.name!r}")
+
+    def _takes(self, spec: TensorSpec, batch: BatchProfile | None) -> bool:
+        shape = tuple(self.handle.get_tensor_shape(spec.name))
+        if shape[1:] != spec.shape[1:]:
+            return False
+        if shape[:1] != (-1,):  # a profile of one size may be reported as a fixed batch
+            return shape[:1] == ((batch.max,) if batch and has_batch(spec) else spec.shape[:1])
+        _, _, largest = self.handle.get_tensor_profile_shape(spec.name, 0)
+        return has_batch(spec) and batch is not None and batch.max <= largest[0]
 
 
 class _Execution:

@@ -32,6 +32,7 @@ def build_plan(library: Library, request: BuildRequest, on_step: Callable[[], No
     # Strong typing takes each precision from the graph. TensorRT 11 knows no other way, and accepts the flag.
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, library.logger)  # it owns the weights, so it must outlive the build
+    library.errors.clear()  # with no GPU, several steps log a harmless complaint about the driver
     if not parser.parse_from_file(request.onnx):
         raise _parse_failure(library, parser, Path(request.onnx).name)
 
@@ -44,7 +45,7 @@ def build_plan(library: Library, request: BuildRequest, on_step: Callable[[], No
     cache_path = timing_cache_path(library, request.target) if request.target else None
     timings = _attach_timings(config, cache_path) if cache_path else None
 
-    library.errors.clear()  # with no GPU, the steps above log a harmless complaint about the driver
+    library.errors.clear()
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise DgdeployError(
@@ -84,6 +85,7 @@ def _add_profile(library: Library, builder: Any, network: Any, config: Any, batc
         shape = tuple(tensor.shape)
         if shape[:1] == (-1,):
             profile.set_shape(tensor.name, *((size, *shape[1:]) for size in (batch.min, batch.opt, batch.max)))
+    library.errors.clear()
     if config.add_optimization_profile(profile) < 0:
         raise DgdeployError(f"{library.name} rejects the batch sizes ({library.take_error()})", "Lower --max-batch.")
 

@@ -2,11 +2,12 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from dgdeploy.errors import DgdeployError
 from dgdeploy.progress import progress
@@ -14,45 +15,44 @@ from dgdeploy.runtime.backends.tensorrt.builder import BuildRequest, build_plan
 from dgdeploy.runtime.backends.tensorrt.library import open_library
 from dgdeploy.runtime.device import gpu_index
 
-PLAN, REFUSAL = "plan", "refusal.json"  # what the child leaves in its working folder
-STEP = "dgdeploy: step"  # what it prints as it advances
+PLAN = "plan"  # what the child leaves in its working folder
+STEP, REFUSAL = "dgdeploy: step", "dgdeploy: refusal "  # what it prints, which works on a full disk too
 
 
-def build_in_child(request: BuildRequest, device: str) -> bytes:
+def build_in_child(request: BuildRequest, device: str, scratch: Path) -> bytes:
+    """`scratch` is a folder for this build alone. If this process is killed, the child removes it and ends."""
     # A fresh interpreter, not multiprocessing, which would run the caller's script a second time.
-    command = [sys.executable, "-m", __name__, request.model_dump_json()]
-    with TemporaryDirectory(prefix="dgdeploy-build-") as folder:
-        status, last_words = _follow(
-            command, Path(folder), child_environment(device), f"Building with {request.backend}"
+    command = [sys.executable, "-m", __name__, request.model_dump_json(), str(scratch)]
+    status, last_words = _follow(command, scratch, child_environment(device), f"Building with {request.backend}")
+    if status or not (scratch / PLAN).exists():
+        ending = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
+        raise DgdeployError(
+            f"The {request.backend} builder {ending}" + f": {last_words}" * bool(last_words),
+            "If memory ran out, lower --max-batch. Otherwise see `dgdeploy doctor`.",
         )
-        refusal, plan = Path(folder, REFUSAL), Path(folder, PLAN)
-        if refusal.exists():
-            raise DgdeployError(*json.loads(refusal.read_text(encoding="utf-8")))
-        if status or not plan.exists():
-            ending = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
-            raise DgdeployError(
-                f"The {request.backend} builder {ending}" + f": {last_words}" * bool(last_words),
-                "If memory ran out, lower --max-batch. Otherwise see `dgdeploy doctor`.",
-            )
-        return plan.read_bytes()
+    return (scratch / PLAN).read_bytes()
 
 
 def _follow(command: list[str], folder: Path, environment: dict[str, str], description: str) -> tuple[int, str]:
     """Run the child to its end. Returns its exit status and the last thing that it said."""
-    last_words = ""
+    last_words, pipe = "", subprocess.PIPE
     with (
         progress(description) as advance,
         subprocess.Popen(
-            command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            command, cwd=folder, env=environment, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT
         ) as child,
     ):
         try:
             for line in child.stdout or ():
                 text = line.decode(errors="replace").strip()
+                if text.startswith(REFUSAL):
+                    raise DgdeployError(*json.loads(text.removeprefix(REFUSAL)))
                 advance(text.count(STEP))
                 last_words = text.replace(STEP, "") or last_words
+            child.wait()  # before its input is closed, which it takes for our death
         except BaseException:
             child.kill()  # the builder does not answer Ctrl-C
+            child.wait()
             raise
     return child.returncode, last_words
 
@@ -65,14 +65,41 @@ def child_environment(device: str) -> dict[str, str]:
     return environment
 
 
-def _serve(request: BuildRequest) -> None:
+def _serve(request: BuildRequest, scratch: Path) -> None:
+    # On Windows, loading a library can hang while another thread reads the standard input itself.
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_end_with_parent, args=(lifeline, scratch), daemon=True).start()
     try:
-        plan = build_plan(open_library(request.backend), request, lambda: print(STEP, flush=True))
+        _save(build_plan(open_library(request.backend), request, lambda: _say(STEP, scratch)), scratch / PLAN)
     except DgdeployError as error:
-        Path(REFUSAL).write_text(json.dumps([error.cause, error.remedy]), encoding="utf-8")
-    else:
-        Path(PLAN).write_bytes(plan)
+        _say(REFUSAL + json.dumps([error.cause, error.remedy]), scratch)
+
+
+def _save(plan: bytes, path: Path) -> None:
+    try:
+        path.write_bytes(plan)
+    except OSError as error:
+        cause = f"Cannot write the engine to {path.parent} ({error.strerror})"
+        raise DgdeployError(cause, "Check the free space there, or set TMPDIR to another folder.") from error
+
+
+def _say(line: str, scratch: Path) -> None:
+    try:
+        print(f"\n{line}", flush=True)
+    except OSError:
+        _abandon(scratch)
+
+
+def _end_with_parent(lifeline: int, scratch: Path) -> None:
+    os.read(lifeline, 1)  # nothing is ever sent, so this returns when the parent's end closes
+    _abandon(scratch)
+
+
+def _abandon(scratch: Path) -> None:
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(1)
 
 
 if __name__ == "__main__":
-    _serve(BuildRequest.model_validate_json(sys.argv[1]))
+    _serve(BuildRequest.model_validate_json(sys.argv[1]), Path(sys.argv[2]))

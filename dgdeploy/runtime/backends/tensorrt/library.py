@@ -5,7 +5,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from dgdeploy.errors import DgdeployError, first_line
+from dgdeploy.errors import DgdeployError, first_line, is_out_of_memory
 from dgdeploy.runtime.backends import BACKENDS, require_installed
 
 OLDEST_TENSORRT = (10, 3)
@@ -33,9 +33,11 @@ class Library:
 
     def take_error(self) -> str:
         """Why the last call failed. Its return value says only that it did."""
-        reason = " ".join(self.errors[0].split()) if self.errors else "it gave no reason"
+        logged = self.errors.copy()  # other threads log and take them too
         self.errors.clear()
-        return reason
+        # A want of memory has a remedy of its own, and may be logged after other errors.
+        reasons = [*filter(is_out_of_memory, logged), *logged, "it gave no reason"]
+        return " ".join(reasons[0].split())
 
 
 @cache  # TensorRT keeps the first logger that it is given for the life of the process
