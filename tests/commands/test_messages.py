@@ -1,0 +1,108 @@
+"""How a command ends when something goes wrong around it."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from dgdeploy.cli import app
+from tests import faults
+
+FIXTURES = Path(__file__).parents[1] / "fixtures/format-2"
+MODEL = FIXTURES / "int8.onnx"
+COMMANDS = [command.name or command.callback.__name__ for command in app.registered_commands]
+
+
+@pytest.fixture(autouse=True)
+def _buffered_output(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *([name, "--help"] for name in COMMANDS),
+        ["inspect", MODEL, "--json"],
+        ["predict", MODEL, FIXTURES / "images", "--backend", "onnxruntime", "--device", "cpu"],
+    ],
+    ids=lambda arguments: f"{arguments[0]} {arguments[-1]}",
+)
+def test_a_closed_pipe_ends_quietly(arguments):
+    ended = faults.run(*arguments, prepare=[faults.closed_pipe(1)])
+    assert (ended.status, [word for word in ("rror", "Traceback", "pipe") if word in ended.stderr]) == (1, [])
+
+
+@pytest.mark.parametrize(("target", "status", "message"), [("pipe", 1, ""), ("/dev/full", 2, "error: No space")])
+def test_output_that_waits_in_a_buffer_until_the_end_fails_no_louder(target, status, message):
+    """In a whole interpreter, since it is its exit that would complain."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, Path("/dev/full").open("w") as full:  # noqa: PTH123
+        command = [sys.executable, "-m", "dgdeploy", "--version"]
+        ended = subprocess.run(command, stdout=pipe if target == "pipe" else full, stderr=subprocess.PIPE, text=True)
+    assert (ended.returncode, ended.stderr[:15], ended.stderr.count("\n")) == (status, message, int(bool(message)))
+
+
+def test_an_error_keeps_its_status_when_nobody_reads_it():
+    assert faults.run("inspect", "gone.onnx", prepare=[faults.closed_pipe(1, 2)]).status == 2
+
+
+def throw(error):
+    raise error
+
+
+def wrapped_interrupt():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt as interrupt:
+        raise ImportError("initialization failed") from interrupt
+
+
+def in_a_finaliser(action):
+    type("Litter", (), {"__del__": lambda _: action()})()
+
+
+def interrupt_in_a_finaliser():
+    in_a_finaliser(partial(signal.raise_signal, signal.SIGINT))
+    faults.wait_until(partial(time.sleep, 0))  # for ever, unless the interruption comes back
+
+
+def stray_errors():
+    in_a_finaliser(partial(throw, ValueError("in a finaliser")))
+    thread = threading.Thread(target=throw, args=[ValueError("in a thread")])
+    thread.start()
+    thread.join()
+    sys.exit(0)
+
+
+def instead_of_inspecting(accident):
+    from dgdeploy.runtime import summary
+
+    summary.summarise = lambda _: accident()
+
+
+@pytest.mark.parametrize(
+    ("accident", "status", "lines"),
+    [
+        (wrapped_interrupt, 130, []),
+        (interrupt_in_a_finaliser, 130, []),
+        (partial(throw, BaseException("a panic")), 2, ["error: Unexpected BaseException: a panic"]),
+        (partial(throw, MemoryError()), 2, ["Lower --batch-size"]),
+        (partial(throw, RuntimeError("CUDA error: out of memory")), 2, ["Lower --batch-size"]),
+        (stray_errors, 0, ["warning: Unexpected ValueError: in a finaliser", "ValueError: in a thread"]),
+    ],
+)
+def test_no_traceback_is_shown(accident, status, lines):
+    ended = faults.run("inspect", MODEL, prepare=[partial(instead_of_inspecting, accident)])
+    assert (ended.status, len(ended.stderr.splitlines())) == (status, len(lines)), ended.stderr
+    assert all(expected in line for expected, line in zip(lines, ended.stderr.splitlines(), strict=True))
+
+
+def test_debug_shows_the_traceback():
+    assert "Traceback" in faults.run("inspect", "gone.onnx", "--debug").stderr
