@@ -4,8 +4,8 @@ import html
 import json
 import os
 import re
-import shutil
 import select
+import shutil
 import subprocess
 import time
 from contextlib import contextmanager
@@ -130,7 +130,8 @@ class LivePage:
     def _receive(self) -> dict:
         while b"\0" not in self._unread:
             assert select.select([self._process.stdout], [], [], PATIENCE)[0], "Chromium does not answer"
-            assert (more := self._process.stdout.read(2**16)), "Chromium has ended"
+            more = self._process.stdout.read(2**16)
+            assert more, "Chromium has ended"
             self._unread += more
         message, _, self._unread = self._unread.partition(b"\0")
         return json.loads(message)

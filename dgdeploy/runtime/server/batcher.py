@@ -17,6 +17,8 @@ from dgdeploy.runtime.results import Scores
 
 log = logging.getLogger(__name__)
 
+MOST_RUNNING = 2  # a full batch may queue behind another, as in `predict`, so that the device never waits
+
 Image = bytes | np.ndarray  # a file's content, or one row of the model's input. Never a path.
 
 
@@ -38,8 +40,9 @@ class Batcher:
         self._input, self._size = classifier.session.inputs[0].name, classifier.default_batch_size
         self._waiting, self._decoded = deque[Entry](), deque[Entry]()
         self._changed = threading.Condition(threading.Lock())
-        self._model_is_busy = self._closed = False
-        self._threads = [threading.Thread(target=self._work, name="batcher") for _ in range(usable_cores() + 1)]
+        self._running, self._closed = 0, False
+        count = usable_cores() + MOST_RUNNING
+        self._threads = [threading.Thread(target=self._work, name="batcher") for _ in range(count)]
         for thread in self._threads:
             thread.start()
 
@@ -75,16 +78,17 @@ class Batcher:
             if self._closed:
                 return False
             if runs := self._can_run():
-                self._model_is_busy = True
+                self._running += 1
                 entries = [self._decoded.popleft() for _ in range(min(self._size, len(self._decoded)))]
-                self._changed.notify(len(self._waiting))
+                self._changed.notify(len(self._waiting) + self._can_run())
             else:
                 entries = [self._waiting.popleft()]
         (self._run if runs else self._decode)(entries)
         return True
 
     def _can_run(self) -> bool:
-        return not self._model_is_busy and len(self._decoded) >= (self._size if self._waiting else 1)
+        least = self._size if self._running or self._waiting else 1
+        return self._running < MOST_RUNNING and len(self._decoded) >= least
 
     def _can_decode(self) -> bool:
         return bool(self._waiting) and len(self._decoded) < 2 * self._size
@@ -110,7 +114,7 @@ class Batcher:
             log.warning("A batch of %d failed: %s", len(entries), first_line(error))
             results = [None] * len(entries)
         with self._changed:
-            self._model_is_busy = False
+            self._running -= 1
         self._on_batch(len(entries))
         _hand_over(entries, results)
 

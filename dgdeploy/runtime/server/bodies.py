@@ -12,10 +12,14 @@ from dgdeploy.runtime.server.limits import Limits, Place, Refusal, client_gone
 
 ENCODINGS = ("identity", "gzip", "deflate")
 GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+HANG_UP = {"Connection": "close"}
 
 
 async def read_body(request: Request, limits: Limits, place: Place, write: Callable[[bytes], object]) -> None:
     """Pass on the inflated body, a piece at a time. Bytes count as they arrive, so a mere promise holds none."""
+    # The HTTP parser drops the body of such a request. Java's client sends them by default.
+    if request.headers.get("upgrade") and "upgrade" in request.headers.get("connection", "").lower():
+        raise Refusal("The request asks to upgrade its protocol", "Set the client to HTTP/1.1.", 400, HANG_UP)
     declared = int(request.headers.get("content-length", 0))
     _require_size(declared, limits)
     place.capacity.require_room("bytes", declared)
@@ -45,7 +49,7 @@ async def _next_message(request: Request, limits: Limits, deadline: float) -> Me
         message = await asyncio.wait_for(request.receive(), min(limits.pause_seconds, deadline - time.monotonic()))
     except asyncio.TimeoutError:
         cause = f"The upload paused for {limits.pause_seconds:g} s, or took over {limits.upload_seconds:g} s"
-        raise Refusal(cause, "Send it again, or send less at once.", 408, {"Connection": "close"}) from None
+        raise Refusal(cause, "Send it again, or send less at once.", 408, HANG_UP) from None
     if message["type"] == "http.disconnect":
         raise client_gone()
     return message

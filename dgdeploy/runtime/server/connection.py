@@ -22,7 +22,8 @@ class BoundedConnection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
-        self._idle_timer.cancel()
+        if not self.flow.write_paused:  # or a client could ask again and again, and never read
+            self._idle_timer.cancel()
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:

@@ -83,9 +83,13 @@ class Endpoints:
     async def _scores(self, request: Request, place: Place, images: Sequence[Image]) -> list[Scores]:
         place.take("images", len(images))
         answer = self._batcher.submit(images)
-        # The body has been read, so the only message that can follow is that the client left.
-        leaving = asyncio.ensure_future(request.receive())
-        leaving.add_done_callback(lambda _: answer.done() or answer.set_result([]))
+
+        async def notice_leaving() -> None:
+            await request.receive()  # the body has been read, so the only message left is that the client has gone
+            if not answer.done():
+                answer.set_result([])
+
+        leaving = asyncio.create_task(notice_leaving())
         scores = []
         try:
             scores = await answer

@@ -114,6 +114,7 @@ def test_the_limits_on_size_and_count_hold_however_the_body_comes(colours):
         (post(INFER, gzip.compress(b"{}") + b"more", zipped), 400, "not one whole gzip stream"),
         (post(INFER, b"{}", zipped), 400, "not one whole gzip stream"),
         (post(INFER, b"{}", "Content-Encoding: br"), 415, "Use gzip"),
+        (post(CLASSIFY, BODY, FORM, "Connection: Upgrade", "Upgrade: h2c"), 400, "Set the client to HTTP/1.1"),
         (post(INFER, b"{}", "Inference-Header-Content-Length: 3"), 400, "from 1 to 2"),
     ]
     with serving(colours, body_bytes=2000, json_bytes=500, images=2) as server:
