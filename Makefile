@@ -2,7 +2,7 @@
 PYTHON ?= .venv/bin/python
 SETUP := $(if $(filter .venv/bin/python,$(PYTHON)),.venv/.installed)
 
-.PHONY: demo test lint edge-check gpu-check bench
+.PHONY: demo test lint edge-check install-check gpu-check bench
 
 demo: $(SETUP)
 	$(PYTHON) -m dgdeploy demo --force
@@ -18,7 +18,11 @@ lint: $(SETUP)
 	$(PYTHON) -c "from importlinter.cli import lint_imports_command as lint; lint()"
 
 edge-check: $(SETUP)
-	$(PYTHON) edge/check.py
+	$(PYTHON) -m checks.edge
+
+# It needs python3.10 to python3.12, and 25 GB. For one version of torch: make install-check TORCH=2.11
+install-check: $(SETUP)
+	$(PYTHON) -m checks.install $(TORCH)
 
 gpu-check: $(SETUP)
 	$(PYTHON) -c "from dgdeploy.runtime.device import resolve_device; resolve_device('cuda')"

@@ -7,7 +7,17 @@ from pathlib import Path
 from dgdeploy.runtime.device import find_driver
 
 # Each is a module with `measure(plan)`. `make bench` runs the first group.
-PARTS = ("dac_resnet50", "training_step", "files_to_labels", "cold_start", "predict_memory", "fft_blocks", "commands")
+PARTS = (
+    "dac_resnet50",
+    "training_step",
+    "files_to_labels",
+    "cold_start",
+    "predict_memory",
+    "fft_blocks",
+    "commands",
+    "serving",
+    "serving_soak",
+)
 PARTS_ON_REQUEST = ("pacs_quick",)
 
 

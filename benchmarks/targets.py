@@ -42,6 +42,7 @@ def targets(results: dict[str, Any]) -> Iterator[Target]:
     for layout, (few, many) in results["predict_memory"].items():
         what = f"`predict` in {layout}: memory on {many['files']:,} files against {few['files']:,}"
         yield Target(what, "at most", 1.1, many["peak_bytes"] / few["peak_bytes"])
+    yield from _serving(results["serving"], results["serving_soak"])
 
 
 def _inference(batches: dict[str, Any], prefix: str, limits: dict[str, float], lead: float) -> Iterator[Target]:
@@ -77,6 +78,17 @@ def _files(races: list[dict[str, Any]]) -> Iterator[Target]:
             yield Target(f"{what}, {race['model']}: speed against {words}", "at least", goal, ratio)
         if not measured:
             yield Target(f"{what}: speed against {words}", "at least", goal, None)
+
+
+def _serving(races: list[dict[str, Any]], soak: dict[str, Any]) -> Iterator[Target]:
+    for race in races:
+        times, what = race["contenders"], f"Serving {race['model']}"
+        share, lag = _ratio(times, "predict", "dgdeploy, 32"), _ratio(times, "dgdeploy, 1", "plain, 1")
+        yield Target(f"{what}, 32 clients: speed against `predict`", "at least", 0.85, share)
+        yield Target(f"{what}, one client: time against a plain handler", "at most", 1, lag)
+    what, (_, early, *_, last) = f"Serving {soak['requests']:,} mixed requests", soak["memory"]
+    yield Target(f"{what}: crossed or lost answers", "at most", 0, soak["wrong"] + soak["lost"], "")
+    yield Target(f"{what}: final memory against that after a tenth", "at most", 1.1, last["bytes"] / early["bytes"])
 
 
 def _ratio(times: dict[str, Any], name: str, other: str) -> float:

@@ -25,12 +25,15 @@ def test_verdicts_follow_from_the_figures():
     inference = {"dgdeploy, A, FP32": 104, "limit, A, FP32": 100, "dgdeploy, A, INT8": 58, "limit, A, INT8": 50}
     inference |= {"dgdeploy, A, matmul": 150, "peer, A, slow": 1000, "peer, B, fast": 208}
     race = timed({"dgdeploy": 10, "model alone": 1, "DataLoader": 30})
+    served = timed({"predict": 9, "dgdeploy, 32": 10, "dgdeploy, 1": 102, "plain, 1": 100})
     results = {
         "dac_resnet50": {"cpu": {"batches": {"1": timed(inference)}}},
         "training_step": {"cpu": {"contenders": timed({"dgdeploy": 12, "limit": 10, "paper's form": 30})}},
         "files_to_labels": [{"model": "m", "device": "cpu", "files": "photos", "contenders": race}],
         "cold_start": timed({"help": 0.3, "one image": 1.501}),
         "predict_memory": {"flat": [{"files": 1, "peak_bytes": 100}, {"files": 10, "peak_bytes": 111}]},
+        "serving": [{"model": "m", "contenders": served}],
+        "serving_soak": {"requests": 9, "wrong": 0, "lost": 1, "memory": [{"bytes": n} for n in (1, 100, 999, 105)]},
     }
     assert [(target.measured, target.verdict) for target in targets(results)] == [
         *[(1.04, "met"), (1.16, "missed"), (2, "missed")],  # inference
@@ -38,6 +41,7 @@ def test_verdicts_follow_from_the_figures():
         *[(None, "not measured")] * 2,  # on a GPU
         *[(3, "met"), (None, "not measured")],  # photos, PACS
         *[(0.3, "met"), (1.501, "missed"), (1.11, "missed")],
+        *[(0.9, "met"), (1.02, "missed"), (1, "missed"), (1.05, "met")],  # serving
     ]
 
 

@@ -126,10 +126,10 @@ class Classifier:
                 f"{self.session.path} returns {logits.shape[1]} logits for {len(self.classes)} classes",
                 "Export it again.",
             )
-        rows = zip(logits, softmax(logits, self.info.temperature or 1), outputs["features"], strict=True)
+        probabilities, features = softmax(logits, self.info.temperature or 1), outputs["features"]
         return [
-            Scores(None, *row) if is_finite else Scores(None, error=NOT_FINITE)
-            for row, is_finite in zip(rows, np.isfinite(logits).all(1).tolist(), strict=True)
+            Scores(None, logits[row], probabilities[row], features[row]) if finite else Scores(None, error=NOT_FINITE)
+            for row, finite in enumerate(np.isfinite(logits).all(1).flat)
         ]
 
     def feeds(self, pixels: np.ndarray) -> Tensors:

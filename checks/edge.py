@@ -1,6 +1,6 @@
 """Install dgdeploy-edge as a device would, and compare it with the full package.
 
-    python edge/check.py [MODEL.onnx DATA]
+    python -m checks.edge [MODEL.onnx DATA]
 
 Run it with the full package's Python. With no arguments it trains a small model on generated images.
 EDGE_PYTHON names the Python 3.10 to install into, if `python3.10` is not on the PATH.
@@ -15,13 +15,13 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-EDGE = Path(__file__).resolve().parent
+from checks.shell import ENVIRONMENT, ROOT, require, run
+
+EDGE = ROOT / "edge"
 MOST_MEGABYTES = {"cpu": 300, "cpu,reports": 350, "cpu,reports,serve": 380}
 MOST_SERVED = 64
 PIPS_OWN = {"pip", "setuptools", "pkg_resources"}
 OLDEST_ONNX_RUNTIME = "onnxruntime==1.23.*"
-# With pyenv, `python3.10` works only once that version is selected.
-ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"PYENV_VERSION": "3.10"}
 
 
 def main(arguments: list[str]) -> None:
@@ -160,24 +160,8 @@ def small_model(work: Path) -> tuple[Path, Path]:
     return work / "model.onnx", work / "data"
 
 
-def run(*command: object, status: int = 0) -> str:
-    """Returns standard output, or for a command that is meant to fail, standard error."""
-    words = [str(word) for word in command]
-    try:
-        done = subprocess.run(words, capture_output=True, text=True, env=ENVIRONMENT)
-    except FileNotFoundError:
-        sys.exit(f"{words[0]} was not found. Set EDGE_PYTHON to a Python 3.10.")
-    require(done.returncode == status, f"`{' '.join(words)}` exited {done.returncode}:\n{done.stdout}{done.stderr}")
-    return done.stderr if status else done.stdout
-
-
 def megabytes(place: Path) -> float:
     return sum(path.lstat().st_size for path in [place, *place.rglob("*")]) / 1e6
-
-
-def require(condition: object, failure: str) -> None:
-    if not condition:
-        sys.exit(failure)
 
 
 if __name__ == "__main__":

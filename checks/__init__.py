@@ -1,0 +1,1 @@
+"""Checks that install the packages into new environments, as users would."""
