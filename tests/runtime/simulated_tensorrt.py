@@ -31,6 +31,7 @@ def simulated_tensorrt(computes, gpu=RTX_4090, max_batch=64):
     with machine(gpu), simulated_cuda() as cuda:
         world = SimpleNamespace(cuda=cuda, model=computes, max_batch=max_batch, failing=set(), logger=rtx.logger)
         world.reason = ""  # logged with each failure
+        world.on_host = set()
         module = SimpleNamespace(**vars(trt) | {"Runtime": lambda logger: Like(trt.Runtime, Runtime(world), world)})
         with mock.patch.object(backend, "open_library", lambda name: Library(name, module, rtx.logger, rtx.errors)):
             yield world
@@ -101,6 +102,9 @@ class Engine:
 
     def get_tensor_shape(self, name):
         return trt.Dims([size or -1 for size in self.specs[name].shape])
+
+    def get_tensor_location(self, name):
+        return trt.TensorLocation.HOST if name in self.world.on_host else trt.TensorLocation.DEVICE
 
     def get_tensor_profile_shape(self, name, profile_index):
         return [trt.Dims([size, *self.specs[name].shape[1:]]) for size in (1, 1, self.world.max_batch)]

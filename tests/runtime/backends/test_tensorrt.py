@@ -95,6 +95,12 @@ def test_running_out_of_memory_names_the_setting_to_lower(linear_engine, world, 
         Session.load(linear_engine)
 
 
+def test_a_tensor_that_tensorrt_keeps_on_the_cpu_is_refused(linear_engine, world):
+    world.on_host.add("output_1")
+    with pytest.raises(DgdeployError, match=r"'output_1' of .* is kept on the CPU"):
+        Session.load(linear_engine)
+
+
 def test_each_load_runs_the_probe_and_writes_nothing(linear_engine, world, tmp_path):
     def snapshot():
         return {path: (path.stat().st_mtime_ns, path.stat().st_ino) for path in (folder, *folder.iterdir())}

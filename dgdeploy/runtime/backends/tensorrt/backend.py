@@ -92,6 +92,10 @@ class _Engine:
         }
         if self.dtypes != stored:
             raise record.refusal(path, f"{path} has the tensors {self.dtypes}, and its model has {stored}")
+        for name in self.dtypes:  # a tensor that holds a shape may be, and a GPU's address for it would crash
+            if self.handle.get_tensor_location(name) != library.trt.TensorLocation.DEVICE:
+                cause = f"{name!r} of {path} is kept on the CPU, as a shape is"
+                raise DgdeployError(cause, "Run the .onnx file with --backend onnxruntime.")
         # Batches and the probe's inputs are allocated by the record's sizes before TensorRT can refuse them.
         for spec in record.inputs:
             if not self._takes(spec, record.batch):
