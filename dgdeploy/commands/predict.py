@@ -1,6 +1,7 @@
 import logging
 import sys
 import time
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated
 
@@ -27,6 +28,8 @@ def predict(
     device: options.Device = "auto",
     half: options.Half = False,
     decode: options.Decoder = "cpu",
+    ray: options.Ray = None,
+    jobs: Annotated[int | None, typer.Option(min=1, metavar="N", help="With --ray, the most workers.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines instead of CSV.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Carry on with an --out that was cut short.")] = False,
     force: options.Force = False,
@@ -41,7 +44,7 @@ def predict(
     """
     from dgdeploy.runtime import Classifier, Session, prediction_files
     from dgdeploy.runtime.artifact import open_artifact
-    from dgdeploy.runtime.prediction_job import PredictionJob
+    from dgdeploy.runtime.prediction_job import PredictionJob, Predictor
     from dgdeploy.runtime.prediction_journal import Job
 
     if out and as_json:
@@ -50,19 +53,29 @@ def predict(
         raise DgdeployError("Both --resume and --force were given", "Choose to carry on or to start again.")
     if resume and not out:
         raise DgdeployError("--resume carries on with a file", "Name it with --out.")
+    if jobs and ray is None:
+        raise DgdeployError("--jobs counts the workers on a cluster", "Name one with --ray, or leave --jobs out.")
     if out:
         prediction_files.require_output(out, force=force or resume)
     artifact = open_artifact(model)
-    with Classifier(Session.of(artifact, backend, device, half=half), decode=decode) as classifier:
+    settings = Job.of(artifact, inputs, top_k=top_k, min_confidence=min_confidence, half=half)
+    stdout = sys.stdout  # Ray is kept off it by swapping it
+    running: AbstractContextManager[Predictor]
+    if ray is None:
+        running = Classifier(Session.of(artifact, backend, device, half=half), decode=decode)
+    else:
+        from dgdeploy.runtime.prediction_workers import Loading, on_cluster
+
+        running = on_cluster(ray, artifact, Loading(backend, device, half, decode), jobs)
+    with running as classifier:
         started = time.perf_counter()
-        settings = Job.of(artifact, inputs, top_k=top_k, min_confidence=min_confidence, half=half)
         job = PredictionJob(classifier, inputs, settings, batch_size)
         if min_confidence and classifier.info.temperature is None:
             log.warning("This model has no temperature, so its confidence is not calibrated")
         if out:
-            job.to_file(out, resume=resume)
+            job.to_file(out, resume=resume, force=force)
         else:
-            job.to_stream(sys.stdout, prediction_files.write_jsonl if as_json else prediction_files.write_csv)
+            job.to_stream(stdout, prediction_files.write_jsonl if as_json else prediction_files.write_csv)
     seconds = time.perf_counter() - started
     log.info("Labelled %d image(s) in %.1f s%s", job.tally["labelled"], seconds, f", into {out}" if out else "")
     if min_confidence:

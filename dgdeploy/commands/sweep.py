@@ -1,3 +1,5 @@
+import logging
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -34,6 +36,7 @@ def sweep(
     form: Annotated[TableFormat, typer.Option("--format", help="How to print the table.")] = "terminal",
     jobs: Annotated[int | None, typer.Option(metavar="N", help="Cells at once. By default one per GPU, or 1.")] = None,
     device: options.Device = "auto",
+    ray: options.Ray = None,
     as_json: options.Json = False,
     force: Annotated[bool, typer.Option("--force", help="Train these cells again.")] = False,
 ) -> None:
@@ -45,6 +48,8 @@ def sweep(
     """
     from dgdeploy.workflows import sweep as sweeps
 
+    if "--debug" in sys.argv:
+        logging.getLogger("dgdeploy").setLevel(logging.DEBUG)  # a failed cell's traceback is logged, not raised
     result = sweeps.sweep(
         data,
         out,
@@ -66,6 +71,7 @@ def sweep(
         metric=metric,
         device=device,
         jobs=jobs,
+        ray=ray,
         force=force,
     )
     if as_json:

@@ -15,6 +15,7 @@ from dgdeploy.runtime.results import Prediction
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+SEPARATORS = re.compile(r'[",;\t\r\n]')
 PARQUET_GROUP_ROWS = 8192
 
 Row = dict[str, str | float | None]
@@ -36,10 +37,9 @@ def write_file(predictions: Iterable[Prediction], path: Path, top_k: int) -> Non
 
 
 def write_csv(predictions: Iterable[Prediction], stream: TextIO, top_k: int) -> None:
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(_columns(top_k))
+    stream.write(csv_line(_columns(top_k)))
     for prediction in predictions:
-        writer.writerow(_inert_row(prediction, top_k).values())
+        stream.write(csv_line(_inert_row(prediction, top_k).values()))
 
 
 def write_jsonl(predictions: Iterable[Prediction], stream: TextIO, top_k: int) -> None:
@@ -86,12 +86,20 @@ def _row(prediction: Prediction, top_k: int) -> Row:
     top: list[str | float | None] = [value for pair in ranked for value in pair]
     top = top or [None] * (2 * top_k)
     # A file name need not be Unicode; its stray bytes are spelled out.
-    path = prediction.path and prediction.path.encode(errors="backslashreplace").decode()
-    return dict(zip(_columns(top_k), [path, *top[:2], prediction.error, *top[2:]], strict=True))
+    path, error = (
+        text and text.encode(errors="backslashreplace").decode() for text in (prediction.path, prediction.error)
+    )
+    return dict(zip(_columns(top_k), [path, *top[:2], error, *top[2:]], strict=True))
 
 
 def _inert_row(prediction: Prediction, top_k: int) -> Row:
     return {column: inert(column, value) for column, value in _row(prediction, top_k).items()}
+
+
+def csv_line(values: Iterable[str | float | None]) -> str:
+    """Python's writer leaves a carriage return, semicolon or tab unquoted, and a spreadsheet may start a cell there."""
+    texts = ("" if value is None else str(value) for value in values)
+    return ",".join('"' + text.replace('"', '""') + '"' if SEPARATORS.search(text) else text for text in texts) + "\n"
 
 
 def inert(column: str, value: str | float | None) -> str | float | None:

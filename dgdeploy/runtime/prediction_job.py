@@ -3,20 +3,22 @@
 import csv
 import logging
 import statistics
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Protocol, TextIO
 
-from dgdeploy.data.discovery import expand
+from dgdeploy.data.discovery import expand, is_file
 from dgdeploy.errors import DgdeployError
+from dgdeploy.manifest import ClassifierInfo
 from dgdeploy.progress import progress
 from dgdeploy.runtime import prediction_files
-from dgdeploy.runtime.classifier import Classifier
 from dgdeploy.runtime.prediction_journal import Job, journal_path, open_journal
 from dgdeploy.runtime.results import Prediction
+from dgdeploy.runtime.shift import ShiftCheck
 from dgdeploy.tables import printable
 
 log = logging.getLogger(__name__)
@@ -28,10 +30,28 @@ ROUNDING = 1e-6  # of a stored confidence
 Writer = Callable[[Iterable[Prediction], TextIO, int], None]
 
 
+class Predictor(Protocol):
+    """A `Classifier`, here or on a cluster."""
+
+    info: ClassifierInfo
+
+    def shift_check(self) -> ShiftCheck | None: ...
+
+    def predict_files(
+        self,
+        sources: Iterable[Path],
+        *,
+        top_k: int = ...,
+        batch_size: int | None = ...,
+        min_confidence: float = ...,
+        shift: ShiftCheck | None = ...,
+    ) -> Iterator[Prediction]: ...
+
+
 class PredictionJob:
     """Runs once. `tally` then counts the rows that are `labelled`, `doubtful` and `failed`."""
 
-    def __init__(self, classifier: Classifier, inputs: Sequence[str], job: Job, batch_size: int | None) -> None:
+    def __init__(self, classifier: Predictor, inputs: Sequence[str], job: Job, batch_size: int | None) -> None:
         self._classifier, self._job = classifier, job
         self._paths = chain.from_iterable([expand(name) for name in inputs])
         self.tally: Counter[str] = Counter()
@@ -44,17 +64,19 @@ class PredictionJob:
     def to_stream(self, stream: TextIO, write: Writer) -> None:
         predictions = self._counted(self._with_progress(shown=not stream.isatty()))
         write(map(_spelled_out, predictions) if stream.isatty() else predictions, stream, self._job.top_k)
+        stream.flush()  # a full disk or a closed pipe shows now, before the job is called done
 
-    def to_file(self, out: Path, *, resume: bool) -> None:
+    def to_file(self, out: Path, *, resume: bool, force: bool = False) -> None:
         if resume and out.exists() and not journal_path(out).exists():
             self._check_finished(out)
             return
         with open_journal(out) as journal:
             done = 0
             if resume:
-                done = journal.resume(self._job, self._paths, self.shift)
+                done = journal.resume(self._job, self._paths, self.shift, self._classifier.info.classes)
                 log.info("Resuming %s after %d input(s)", out, done)
             else:
+                prediction_files.require_output(out, force=force)  # another command may have finished it since
                 journal.start(self._job)
             journal.record(self._with_progress(done), self.shift)
             prediction_files.write_file(self._counted(journal.predictions()), out, self._job.top_k)
@@ -74,7 +96,7 @@ class PredictionJob:
         """A finished file has no journal to say what made it, so its rows are held against this request."""
         try:
             is_ours = self._wrote(out)
-        except (ValueError, TypeError, csv.Error):
+        except (ValueError, TypeError, RecursionError, csv.Error):
             is_ours = False
         if not is_ours:
             raise DgdeployError(
@@ -86,9 +108,12 @@ class PredictionJob:
 
     def _wrote(self, out: Path) -> bool:
         sample: list[tuple[Path, dict[str, Any]]] = []
+        written = out.stat().st_mtime
         for path, row in zip_longest(self._paths, prediction_files.read_file(out)):
             expected = prediction_files.stored_row(Prediction(str(path)), out, self._job.top_k)
             if path is None or list(row) != list(expected) or row["path"] != expected["path"]:
+                return False
+            if is_file(path) and written < path.stat().st_mtime <= time.time():  # a camera's clock may be ahead
                 return False
             self.tally[_outcome(row["label"], row["error"])] += 1
             if not row["error"] and not self._is_on_its_side(row):

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from dgdeploy.errors import DgdeployError
+from dgdeploy.errors import DgdeployError, first_line
 from dgdeploy.files import digest
 from dgdeploy.manifest import FORMAT_VERSION, Record, parse_stored
 from dgdeploy.runtime.artifact import Artifact
@@ -55,28 +55,40 @@ def journal_path(out: Path) -> Path:
 
 @contextmanager
 def open_journal(out: Path) -> Iterator["Journal"]:
-    """Hold the journal of `out`. It is removed if the block succeeds."""
-    path = journal_path(out)
+    """Hold the journal of `out`. It is removed if the block succeeds, or is refused before a job is in it."""
+    path, spent = journal_path(out), False
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path, timeout=0)) as database:
-            yield Journal(database, out)
+            journal = Journal(database, out)
+            try:
+                yield journal
+                spent = True
+            except DgdeployError:
+                spent = journal.is_blank()
+                raise
     except sqlite3.DatabaseError as error:
         raise _explained(error, out) from error
-    for file in (path.with_name(f"{path.name}-journal"), path):  # SQLite can leave a killed process's own journal
-        file.unlink(missing_ok=True)
+    finally:
+        if spent:
+            for file in (path.with_name(f"{path.name}-journal"), path):  # SQLite can leave a killed process's own
+                file.unlink(missing_ok=True)
 
 
 class Journal:
     def __init__(self, database: sqlite3.Connection, out: Path) -> None:
         self._database, self._out = database, out
-        database.executescript("""
-            PRAGMA locking_mode = EXCLUSIVE;
-            BEGIN EXCLUSIVE;
-            CREATE TABLE IF NOT EXISTS job (settings TEXT, shift TEXT);
-            CREATE TABLE IF NOT EXISTS done (stamp TEXT, prediction TEXT);
-            COMMIT;
-        """)
+        with self._reading():
+            database.executescript("""
+                PRAGMA locking_mode = EXCLUSIVE;
+                BEGIN EXCLUSIVE;
+                CREATE TABLE IF NOT EXISTS job (settings TEXT, shift TEXT);
+                CREATE TABLE IF NOT EXISTS done (stamp TEXT, prediction TEXT);
+                COMMIT;
+            """)
+
+    def is_blank(self) -> bool:
+        return not self._database.execute("SELECT 1 FROM job UNION ALL SELECT 1 FROM done").fetchone()
 
     def start(self, job: Job) -> None:
         with self._database:
@@ -84,23 +96,28 @@ class Journal:
             self._database.execute("DELETE FROM job")
             self._database.execute("INSERT INTO job VALUES (?, NULL)", [job.model_dump_json()])
 
-    def resume(self, job: Job, paths: Iterator[Path], shift: ShiftCheck | None) -> int:
+    def resume(self, job: Job, paths: Iterator[Path], shift: ShiftCheck | None, classes: Sequence[str]) -> int:
         """Take the inputs that are done from `paths`, and return how many they are."""
         stored = self._database.execute("SELECT settings, shift FROM job").fetchone()
         if stored is None:
             self.start(job)
             return 0
-        if was := parse_stored(Job, stored[0], journal_path(self._out)).difference_from(job):
+        with self._reading():
+            started = parse_stored(Job, stored[0], journal_path(self._out))
+        if was := started.difference_from(job):
             raise DgdeployError(f"{self._out} was started with {was}", START_AGAIN)
-        count = 0
-        for stamp, prediction in self._database.execute("SELECT stamp, prediction FROM done ORDER BY rowid"):
-            done, path = json.loads(prediction)[0], next(paths, None)
-            if (str(path), stamp) != (done, _stamp(done)):
-                cause = f"The inputs have changed since {self._out} was started, at {done}"
+        count, known = 0, set(classes)
+        for stamp, done in self._rows():
+            with self._reading():
+                _require_sound(done, job, known)
+            path = str(next(paths, None))
+            if (path, _stamp(path)) != (done.path, stamp):
+                cause = f"The inputs have changed since {self._out} was started, at {done.path}"
                 raise DgdeployError(cause, "Leave --resume out to start again.")
             count += 1
-        if shift and stored[1]:
-            shift.restore(json.loads(stored[1]))
+        if shift and count:
+            with self._reading():
+                shift.restore(json.loads(stored[1]))
         return count
 
     def record(self, predictions: Iterable[Prediction], shift: ShiftCheck | None) -> None:
@@ -115,13 +132,32 @@ class Journal:
         self._save(shift)
 
     def predictions(self) -> Iterator[Prediction]:
-        for (fields,) in self._database.execute("SELECT prediction FROM done ORDER BY rowid"):
-            path, top, error, doubtful = json.loads(fields)
-            yield Prediction(path, tuple(map(tuple, top)), error, doubtful)
+        return (prediction for _, prediction in self._rows())
+
+    def _rows(self) -> Iterator[tuple[str, Prediction]]:
+        with self._reading():
+            for stamp, fields in self._database.execute("SELECT stamp, prediction FROM done ORDER BY rowid"):
+                path, top, error, doubtful = json.loads(fields)
+                yield stamp, Prediction(path, tuple(map(tuple, top)), error, doubtful)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """SQLite notices damage to its own structure, and none to the values in it."""
+        try:
+            yield
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+            raise sqlite3.DatabaseError(first_line(error)) from error
 
     def _save(self, shift: ShiftCheck | None) -> None:
         self._database.execute("UPDATE job SET shift = ?", [json.dumps(shift.state()) if shift else None])
         self._database.commit()
+
+
+def _require_sound(row: Prediction, job: Job, classes: set[str]) -> None:
+    ranked = all(label in classes and 0 <= confidence <= 1 for label, confidence in row.top)
+    whole = len(row.top) == job.top_k if row.error is None else isinstance(row.error, str) and not row.top
+    if not (ranked and whole and row.doubtful == (bool(row.top) and row.top[0][1] < job.min_confidence)):
+        raise ValueError(f"the row of {row.path} is not one that this job makes")
 
 
 def _stamp(path: str) -> str:
@@ -133,10 +169,11 @@ def _stamp(path: str) -> str:
 
 
 def _explained(error: sqlite3.DatabaseError, out: Path) -> DgdeployError:
-    if not isinstance(error, sqlite3.OperationalError):
-        return DgdeployError(f"{journal_path(out)} is damaged ({error})", "Remove it, and start again.")
-    if "locked" in str(error):  # Python 3.10 gives no error code
+    # Python 3.10 gives no error code.
+    if str(error).startswith("database is locked"):
         return DgdeployError(f"Another process is writing {out}", "Wait for it, or choose another --out.")
-    return DgdeployError(
-        f"Cannot write {journal_path(out)} ({error})", "Check the free space, and carry on with --resume."
-    )
+    if str(error).startswith(("database or disk is full", "disk I/O", "unable to open", "attempt to write")):
+        return DgdeployError(
+            f"Cannot write {journal_path(out)} ({error})", "Check the free space, and carry on with --resume."
+        )
+    return DgdeployError(f"{journal_path(out)} is damaged ({first_line(error)})", "Remove it, and start again.")

@@ -52,3 +52,8 @@ def softmax(logits: np.ndarray, temperature: float) -> np.ndarray:
 def require_confidence(least: float) -> None:
     if not 0 <= least <= 1:
         raise DgdeployError(f"A confidence of at least {least:g} was asked for", "Give one from 0 to 1, such as 0.8.")
+
+
+def require_top_k(top_k: int, classes: Sequence[str]) -> None:
+    if not 1 <= top_k <= len(classes):
+        raise DgdeployError(f"The top {top_k} of {len(classes)} classes was asked for", f"Ask for 1 to {len(classes)}.")

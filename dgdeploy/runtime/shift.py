@@ -99,10 +99,15 @@ class ShiftCheck:
         return [self._count, self._directions.state(), self._class_counts.tolist(), self._recent.samples.tolist()]
 
     def restore(self, state: list[Any]) -> None:
-        self._count = state[0]
-        self._directions.restore(state[1])
-        self._class_counts = np.array(state[2], np.int64)
-        self._recent.samples = np.array(state[3]).reshape(-1, self._recent.samples.shape[1])
+        """Raises `ValueError` or `TypeError` for what `state` cannot have given."""
+        count, (kept, total, energy), class_counts, recent = state
+        sums = np.array([*total, energy], float).reshape(self._residuals.width + 1)
+        self._class_counts = np.array(class_counts, np.int64).reshape(self._class_counts.shape)
+        self._recent.samples = np.array(recent, float).reshape(-1, self._recent.samples.shape[1])
+        if not (np.isfinite(sums).all() and self._class_counts.sum() == kept <= count):
+            raise ValueError("the sums of the shift check do not agree")
+        self._count = int(count)
+        self._directions.restore([int(kept), sums[:-1], float(sums[-1])])
 
     def _take_waiting(self) -> None:
         waiting, self._waiting = self._waiting, []

@@ -1,38 +1,24 @@
+import os
 import random
 import re
 import shutil
 import signal
-import subprocess
-import sys
+import sqlite3
+from contextlib import closing
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 import pytest
 
+from dgdeploy.runtime import Session
 from dgdeploy.runtime.prediction_files import read_file
-from dgdeploy.runtime.prediction_journal import open_journal
+from dgdeploy.runtime.prediction_journal import Job, journal_path, open_journal
+from tests import faults
+from tests.predict_faults import save_every_row, signal_after
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 MODEL = FIXTURES / "format-2/int8.onnx"
-# The real command, saving often. It signals itself a moment after a function's nth call, or caps the size of files.
-FAULTY = """
-import os, resource, signal, sys
-from dgdeploy.cli import main
-from dgdeploy.runtime import prediction_journal
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
-prediction_journal.SECONDS_BETWEEN_SAVES = 0
-fault, function, calls, moment = (int(word) if word.isdigit() else word for word in sys.argv[1:5])
-del sys.argv[1:5]
-def count(frame, event, _):
-    global calls, moment
-    calls -= (event, frame.f_code.co_name) == ("call", function)
-    if calls <= 0 and (moment := moment - 1) == 0:
-        os.kill(os.getpid(), fault)
-if fault:
-    sys.setprofile(count)
-else:
-    resource.setrlimit(resource.RLIMIT_FSIZE, (moment, moment))
-main()
-"""
 
 
 @pytest.fixture
@@ -40,11 +26,6 @@ def arguments(tiny_data, tmp_path):
     images = shutil.copytree(tiny_data / "day", tmp_path / "images")
     (images / "bars/cut.png").write_bytes(b"\x89PNG")
     return ["predict", MODEL, images, "--top-k", "2", "--min-confidence", "0.9", "--batch-size", "1", "--device", "cpu"]
-
-
-def cut_short(arguments, fault, function, calls, moment):
-    command = [sys.executable, "-c", FAULTY, *map(str, (int(fault), function, calls, moment)), *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
 @pytest.mark.parametrize(
@@ -57,8 +38,9 @@ def test_a_job_that_is_stopped_twice_ends_as_an_unbroken_one(cli, arguments, tmp
     unbroken = cli(*arguments, "--out", whole)
     draw = random.Random(suffix).randrange
     for options, function in (([], "_save"), (["--resume"], "_row")):  # while predicting, then while writing the file
-        stopped = cut_short([*arguments, "--out", out, *options], fault, function, draw(2, 30), draw(1, 100))
-        assert (stopped.returncode in (-fault, 128 + fault), out.exists()) == (True, False), stopped.stderr
+        accident = partial(signal_after, function, draw(2, 30), draw(1, 100), fault)
+        stopped = faults.run(*arguments, "--out", out, *options, prepare=[save_every_row, accident])
+        assert (stopped.status in (-fault, 128 + fault), out.exists()) == (True, False), stopped.stderr
     resumed = cli(*arguments, "--out", out, "--resume")
     assert (resumed.status, list(read_file(out))) == (1, list(read_file(whole)))
     assert "after 49 input" in resumed.stderr
@@ -70,8 +52,8 @@ def test_a_job_that_is_stopped_twice_ends_as_an_unbroken_one(cli, arguments, tmp
 def test_a_full_disk_keeps_the_work_for_the_same_request_alone(cli, arguments, tmp_path):
     out = tmp_path / "out.csv"
     request = [*arguments[:3], arguments[2], arguments[2], *arguments[3:], "--out", out]
-    full = cut_short(request, 0, "none", 0, 80 * 1024)
-    assert (full.returncode, "free space" in full.stderr, out.exists()) == (2, True, False)
+    full = faults.run(*request, prepare=[save_every_row, faults.full_disk(80 * 1024)])
+    assert (full.status, "free space" in full.stderr, out.exists()) == (2, True, False)
     request.append("--resume")
     for cause, changed in {
         "another model": ["predict", FIXTURES / "format-1/int8.onnx", *request[2:]],
@@ -115,3 +97,104 @@ def test_a_second_writer_is_refused(cli, arguments, tmp_path):
     with open_journal(tmp_path / "out.csv"):
         status, _, stderr = cli(*arguments, "--out", tmp_path / "out.csv")
     assert (status, "Another process is writing" in stderr) == (2, True)
+
+
+def test_a_file_that_another_command_finished_while_this_one_loaded_is_kept(cli, arguments, tmp_path, monkeypatch):
+    out, job_of = tmp_path / "out/labels.csv", Job.of
+    out.parent.mkdir()
+    monkeypatch.setattr(Job, "of", lambda *given, **named: out.write_text("theirs") and job_of(*given, **named))
+    status, _, stderr = cli(*arguments, "--out", out)
+    assert (status, "already exists" in stderr, out.read_text()) == (2, True, "theirs")
+    assert list(out.parent.iterdir()) == [out]  # a journal would let --resume replace it
+
+
+def test_a_finished_file_is_not_taken_for_images_that_have_changed_since(cli, arguments, tmp_path):
+    out, last = tmp_path / "out.csv", tmp_path / "images/stripes/day15.png"
+    cli(*arguments, "--out", out)
+    os.utime(last, (0, 2**33))  # as from a camera whose clock is wrong
+    assert "already been finished" in cli(*arguments, "--out", out, "--resume").stderr
+    shutil.copyfile(tmp_path / "images/bars/day0.png", last)
+    os.utime(out, (0, last.stat().st_mtime - 0.001))
+    assert "is not from this model" in cli(*arguments, "--out", out, "--resume").stderr
+
+
+@pytest.mark.parametrize(
+    "accident",
+    [
+        faults.signal_at_file_operation,
+        partial(faults.signal_at_file_operation, number=signal.SIGINT),
+        faults.no_space_at_file_operation,
+    ],
+    ids=["kill", "ctrl-c", "full"],
+)
+def test_an_output_that_is_being_replaced_is_always_the_old_one_or_the_new(cli, tmp_path, accident):
+    request = ["predict", MODEL, FIXTURES / "format-2/images", "--device", "cpu"]
+    old, new = cli(*request, "--top-k", 2).stdout, cli(*request).stdout
+    seen = set()
+    for nth in count(1):
+        out = tmp_path / f"{nth}/out.csv"
+        out.parent.mkdir()
+        out.write_text(old)
+        status, _, stderr = faults.run(*request, "--out", out, "--force", prepare=[accident(nth, out.parent)])
+        seen.add(out.read_text())
+        assert "Traceback" not in stderr
+        assert (cli(*request, "--out", out, "--resume").status, out.read_text()) == (0, new)
+        if status == 0:
+            break
+    assert seen == {old, new}
+
+
+def test_kills_at_random_moments_leave_every_input_exactly_once(cli, arguments, tmp_path):
+    request, out = [*arguments[:2], *[arguments[2]] * 6, *arguments[3:]], tmp_path / "out.csv"
+    whole = cli(*request).stdout
+    for seed, number in enumerate([signal.SIGKILL, signal.SIGINT] * 3):
+        with faults.Running(*request, "--out", out, "--resume", prepare=[save_every_row]) as command:
+            stderr = command.stop(number, when=journal_path(out).exists, within=0.6, seed=seed).stderr
+        assert "error:" not in stderr
+        assert not out.exists() or out.read_text() == whole
+    cli(*request, "--out", out, "--resume")
+    assert out.read_text() == whole
+
+
+def test_a_closed_pipe_ends_quietly(arguments):
+    stderr = faults.run(*arguments, "--backend", "onnxruntime", prepare=[faults.closed_pipe(1)]).stderr
+    assert stderr == ""
+
+
+ATTEMPTS = 140
+JUNK = [None, 7, "", "[]", "{}", "null", "[1, 2, 3, 4]", "[" * 5000, b"\xff", "[1, [1, [], 1e999], [1], []]"]
+
+
+def test_a_damaged_journal_is_refused_by_name_or_gives_each_input_its_row(cli, tmp_path, monkeypatch):
+    session = Session.load(MODEL, device="cpu")
+    monkeypatch.setattr(session, "close", lambda: None)
+    monkeypatch.setattr(Session, "of", lambda *_, **__: session)  # loading would take most of the time
+    images, out = FIXTURES / "format-2/images", tmp_path / "out.csv"
+    request = ["predict", MODEL, images, images, "--top-k", 2, "--device", "cpu", "--out", out, "--resume"]
+    faults.run(*request, prepare=[save_every_row, partial(signal_after, "_stamp", 5, 1, signal.SIGINT)])
+    journal = journal_path(out)
+    sound = journal.read_bytes()
+    assert "after 4 input" in cli(*request).stderr
+    paths = [row["path"] for row in read_file(out)]
+    filled = [at for at, byte in enumerate(sound[:14000]) if byte]
+    draw, refused = random.Random(0), 0
+    for attempt in range(ATTEMPTS):
+        out.unlink(missing_ok=True)
+        at = draw.choice(filled)
+        changed = [sound[:at] + bytes([draw.randrange(256)]) + sound[at + 1 :], sound[:at]]
+        journal.write_bytes(sound if attempt < 4 * len(JUNK) else changed[attempt % 10 == 0])
+        if attempt < 4 * len(JUNK):
+            table, column = [("job", "settings"), ("job", "shift"), ("done", "stamp"), ("done", "prediction")][
+                attempt % 4
+            ]
+            with closing(sqlite3.connect(journal)) as database, database:
+                database.execute(f"UPDATE {table} SET {column} = ?", [JUNK[attempt // 4]])
+        status, _, stderr = cli(*request)
+        if status:
+            refused += 1
+            assert (status, out.name in stderr, "Unexpected" in stderr, out.exists()) == (2, True, False, False), stderr
+        else:
+            assert attempt >= 4 * len(JUNK)
+            assert [row["path"] for row in read_file(out)] == paths
+            assert {row["label"] for row in read_file(out)} <= {"bars", "discs", "stripes"}
+    assert refused > ATTEMPTS / 2

@@ -4,36 +4,38 @@ import logging
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 from filelock import BaseFileLock, FileLock, Timeout
+from pydantic import Field
 
 from dgdeploy.choices import Layout
 from dgdeploy.data.datasets import read_dataset
 from dgdeploy.errors import CheckFailedError, listing
 from dgdeploy.evaluation.accuracy import evaluate
 from dgdeploy.files import write_text
-from dgdeploy.manifest import FORMAT_VERSION, RUN_MANIFEST, RUN_WEIGHTS, Record, parse_stored
+from dgdeploy.manifest import FORMAT_VERSION, Record, parse_stored
 from dgdeploy.runtime import Classifier
 from dgdeploy.training import Recipe, train
-from dgdeploy.training.run_folder import RESULT, STATE, RunFolder
+from dgdeploy.training.run_folder import LOCK, STATE, RunFolder
 from dgdeploy.workflows.run_report import write_run_report
-from dgdeploy.workflows.sweep.folder import RecipeFolder
+from dgdeploy.workflows.sweep.folder import RESULTS, SCORE, RecipeFolder
 from dgdeploy.workflows.sweep.splits import DomainSplit
 
 log = logging.getLogger(__name__)
 
-SCORE = "score.json"
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class DomainScore(Record):
-    accuracy: float
+    accuracy: Share
     count: int
     left_out: int = 0  # images that are unreadable, or of a class that the sources lack
 
 
 class Score(Record):
     format_version: int = FORMAT_VERSION
-    val_accuracy: float
+    val_accuracy: Share
     domains: dict[str, DomainScore]
 
 
@@ -114,8 +116,10 @@ def whole_score(run: Path, split: DomainSplit) -> Score | None:
 
 def discard(run: Path) -> None:
     """Make a run start again. The user's own files in it stay."""
-    for name in (SCORE, STATE, RESULT, RUN_MANIFEST, RUN_WEIGHTS):
-        (run / name).unlink(missing_ok=True)
+    if run.exists():
+        with RunFolder(run).locked():  # which also settles a write that was cut short, so that it cannot come back
+            for name in RESULTS:
+                (run / name).unlink(missing_ok=True)
 
 
 def run_lock(run: Path) -> BaseFileLock:
@@ -124,10 +128,11 @@ def run_lock(run: Path) -> BaseFileLock:
 
 
 def is_busy(run: Path) -> bool:
+    """Whether another sweep has it, or `dgdeploy train`."""
     if not run.exists():
         return False
     try:
-        with run_lock(run).acquire(blocking=False):
+        with run_lock(run).acquire(blocking=False), FileLock(run / LOCK, blocking=False):
             return False
     except Timeout:
         return True

@@ -7,23 +7,26 @@ from pathlib import Path
 from urllib.parse import quote
 
 from filelock import FileLock
-from pydantic import PositiveInt
+from pydantic import Field
 
 from dgdeploy.data.run_images import RUN_MARKER
 from dgdeploy.errors import DgdeployError, listing
-from dgdeploy.files import require_writable_parent, write_text
-from dgdeploy.manifest import FORMAT_VERSION, Record, parse_stored
+from dgdeploy.files import file_digest, require_writable_parent, write_text
+from dgdeploy.manifest import FORMAT_VERSION, RUN_MANIFEST, RUN_WEIGHTS, Record, parse_stored
 from dgdeploy.training import Recipe
-from dgdeploy.training.run_folder import RECIPE, RunFolder
+from dgdeploy.training.run_folder import RECIPE, RESULT, STATE, RunFolder
 from dgdeploy.workflows.sweep.splits import DomainSplit
 
-PLAN, LOCK, MARKER = "plan.json", ".lock", ".dgdeploy-sweep"
+PLAN, WEIGHTS_DIGEST, LOCK, MARKER = "plan.json", "weights.digest", ".lock", ".dgdeploy-sweep"
+SCORE = "score.json"
+RESULTS = (SCORE, STATE, RESULT, RUN_MANIFEST, RUN_WEIGHTS)  # of a run, in the order in which they are dropped
+MOST_SEEDS = 10_000
 START_AGAIN = "Choose another --out, or pass --force to drop that recipe's results and train it again."
 
 
 class PlannedSplit(Record):
     split: DomainSplit
-    seeds: PositiveInt
+    seeds: int = Field(ge=1, le=MOST_SEEDS)
 
 
 class Plan(Record):
@@ -69,12 +72,16 @@ class RecipeFolder:
         try:
             RunFolder(self.path).require_same_recipe(recipe.model_copy(update={"seed": 0}))
         except DgdeployError as error:
-            raise DgdeployError(error.cause, START_AGAIN) from error
+            named = f"{self.path / RECIPE}: " * (str(self.path) not in error.cause)
+            raise DgdeployError(named + error.cause, START_AGAIN) from error
+        stored, now = self.path / WEIGHTS_DIGEST, _weights_digest(recipe)
+        if now and stored.exists() and stored.read_bytes() != now.encode():
+            raise DgdeployError(f"The weights in {recipe.weights} have changed since {self.path} began", START_AGAIN)
 
     def require_room_for(self, plan: Plan, recipe: Recipe) -> None:
         """Refuse cells that would not compare with those already here."""
         if not (stored := self.plan()):
-            if self.runs():
+            if any((run / name).exists() for run in self.runs() for name in RESULTS):
                 raise DgdeployError(f"{self.path} has lost its {PLAN}, which says what its runs are", START_AGAIN)
             return
         self.require_same_recipe(recipe)
@@ -96,6 +103,9 @@ class RecipeFolder:
             plan = stored.joined(plan)
         else:
             write_text(self.path / RECIPE, recipe.to_toml())
+            (self.path / WEIGHTS_DIGEST).unlink(missing_ok=True)
+        if not (self.path / WEIGHTS_DIGEST).exists() and (weights := _weights_digest(recipe)):
+            write_text(self.path / WEIGHTS_DIGEST, weights)  # a folder from an earlier release gains it here
         if plan != stored:
             write_text(self.path / PLAN, plan.model_dump_json(indent=2))
 
@@ -125,6 +135,11 @@ class SweepFolder:
             (self.path / marker).touch()
         with FileLock(self.path / LOCK):
             yield
+
+
+def _weights_digest(recipe: Recipe) -> str | None:
+    """None if the file has gone, since finished cells do not need it."""
+    return file_digest(Path(recipe.weights)) if Path(recipe.weights).is_file() else None
 
 
 def folder_name(name: str) -> str:

@@ -1,10 +1,7 @@
 """A sweep's table as text. Accuracies are percentages."""
 
-import csv
-import io
-
 from dgdeploy.choices import TableFormat, require_choice
-from dgdeploy.runtime.prediction_files import inert
+from dgdeploy.runtime.prediction_files import csv_line, inert
 from dgdeploy.tables import format_table, latex_table, latex_text, markdown_table, markdown_text, printable
 from dgdeploy.workflows.sweep.papers import PrintedFigure
 from dgdeploy.workflows.sweep.table import Figure, PaperRow, Row, Table
@@ -58,9 +55,7 @@ def _csv(table: Table) -> str:
         if (paper := row.paper) and (paper.figures or paper.average):
             numbers = (number for figure in _paper_figures(table, paper) for number in _numbers(figure))
             lines.append([row.recipe, f"{paper.method} in {paper.source}", "", "", *numbers])
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([inert("", printable(cell)) for cell in line] for line in lines)
-    return text.getvalue()
+    return "".join(csv_line(inert("", printable(cell)) for cell in line) for line in lines)
 
 
 def _numbers(figure: Figure | PrintedFigure | None) -> list[str]:

@@ -17,7 +17,7 @@ from dgdeploy.training.run_folder import SETTINGS_THAT_LEAVE_WEIGHTS_ALONE
 from dgdeploy.training.split import split_data
 from dgdeploy.training.train import checked_network
 from dgdeploy.workflows.sweep.cell import Cell
-from dgdeploy.workflows.sweep.folder import Plan, PlannedSplit, SweepFolder
+from dgdeploy.workflows.sweep.folder import MOST_SEEDS, Plan, PlannedSplit, SweepFolder
 from dgdeploy.workflows.sweep.splits import DomainSplit, choose_splits
 
 
@@ -54,8 +54,8 @@ def read_request(
     sources: Collection[str],
     layout: Layout | None,
 ) -> Request:
-    if seeds < 1:
-        raise DgdeployError(f"--seeds is {seeds}", "Ask for at least 1.")
+    if not 1 <= seeds <= MOST_SEEDS:
+        raise DgdeployError(f"--seeds is {seeds}", f"Ask for at least 1, and at most {MOST_SEEDS:,}.")
     if "seed" in settings:
         raise DgdeployError("A sweep sets each run's seed itself", "Pass --seeds N for the seeds 0 to N-1.")
     named = _by_name(recipes)

@@ -14,9 +14,8 @@ from dgdeploy.workflows.sweep.admission import admit, on_other_data, require_roo
 from dgdeploy.workflows.sweep.cell import Cell, Score, read_score, whole_score
 from dgdeploy.workflows.sweep.folder import Plan, SweepFolder
 from dgdeploy.workflows.sweep.formats import SUFFIXES, render
-from dgdeploy.workflows.sweep.placement import plan_places, require_jobs, usable_devices
-from dgdeploy.workflows.sweep.pool import run_cells
 from dgdeploy.workflows.sweep.request import Request, read_request, require_trainable
+from dgdeploy.workflows.sweep.runners import Runner, runner_for
 from dgdeploy.workflows.sweep.table import Table, build_table
 
 log = logging.getLogger(__name__)
@@ -43,29 +42,37 @@ def sweep(
     metric: Metric = "target",
     device: str = "auto",
     jobs: int | None = None,
+    ray: str | None = None,
     force: bool = False,
 ) -> SweepResult:
-    """A cell that fails is reported in `failures`, and the others go on."""
+    """A cell that fails is reported in `failures`, and the others go on. `ray` is a cluster's HOST:PORT."""
     folder = SweepFolder(Path(out).absolute())
     folder.require_usable()
     require_choice("metric", metric, Metric)
-    require_jobs(jobs)
-    devices = usable_devices(device)
-    request = read_request(Path(data), recipes, settings or {}, protocol, seeds, targets, sources, layout)
+    with runner_for(device, jobs, ray) as runner:
+        request = read_request(Path(data), recipes, settings or {}, protocol, seeds, targets, sources, layout)
+        failures = _run_unfinished(folder, request, runner, metric, force=force)
+    scores = {cell.name: score for cell in request.cells(folder) if (score := whole_score(cell.run, cell.split))}
+    return SweepResult(_table(folder, request.plans, request.protocol, metric), scores, failures)
+
+
+def _run_unfinished(
+    folder: SweepFolder, request: Request, runner: Runner, metric: Metric, *, force: bool
+) -> dict[str, str]:
     cells = request.cells(folder)
     require_room(folder, request, force=force)
     pending = [cell for cell in cells if force or not whole_score(cell.run, cell.split)]
+    where, endings = runner(pending, len(cells))
     require_trainable(pending)
     admit(folder, request, force=force)
     for plan in on_other_data(folder, request):
         log.warning("The folder's tables leave out %s, which was run on other images", plan.recipe)
 
-    places = plan_places(devices, jobs, len(cells))[: len(pending)]  # a resumed cell keeps its thread count
-    on = f"; running the rest on {', '.join(place.device for place in places)}" * bool(places)
+    on = f"; running the rest on {where}" * bool(pending)
     log.info("%d of %d cells are finished%s", len(cells) - len(pending), len(cells), on)
     _write_tables(folder, request)
     failures = {}
-    with closing(run_cells(pending, places)) as endings:
+    with closing(endings):
         for done, (cell, error) in enumerate(endings, start=len(cells) - len(pending) + 1):
             if error:
                 failures[cell.name] = error
@@ -73,8 +80,7 @@ def sweep(
             else:
                 log.info("[%d/%d] %s: %s", done, len(cells), cell.name, _summary(cell, metric))
                 _write_tables(folder, request)
-    scores = {cell.name: score for cell in cells if (score := whole_score(cell.run, cell.split))}
-    return SweepResult(_table(folder, request.plans, request.protocol, metric), scores, failures)
+    return failures
 
 
 def _table(folder: SweepFolder, plans: Sequence[Plan], protocol: Protocol, metric: Metric) -> Table:

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+from pydantic import Field
+
 from dgdeploy.choices import Protocol, require_choice
 from dgdeploy.data.samples import Dataset
 from dgdeploy.errors import DgdeployError, listing
@@ -10,8 +12,8 @@ from dgdeploy.manifest import Record
 
 class DomainSplit(Record):
     protocol: Protocol
-    sources: list[str]
-    targets: list[str]
+    sources: list[str] = Field(min_length=1)
+    targets: list[str] = Field(min_length=1)
 
     @property
     def domain(self) -> str:

@@ -11,6 +11,7 @@ import pickle
 import signal
 import threading
 import traceback
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import TextIO
 
@@ -24,7 +25,7 @@ class _Lines(logging.Handler):
         if record.levelno >= logging.WARNING:
             _say(message, WARNING)
         else:
-            _say(message, DETAIL * ("\n" in message))  # tables would swamp the progress of other cells
+            _say(message, DETAIL * ("\n" in message))  # tables and tracebacks would swamp the progress of other cells
 
 
 def _say(message: str, start: str) -> None:
@@ -44,17 +45,24 @@ def _listen(pipe: TextIO, calls: "SimpleQueue[str]") -> None:
     os._exit(0)  # every write is atomic, so any moment is safe
 
 
-def _call(pickled: str) -> str | None:
+def outcome_of(call: Callable[[], object]) -> str | None:
+    """What went wrong, if anything did."""
     from dgdeploy.errors import DgdeployError, first_line
 
     try:
-        pickle.loads(bytes.fromhex(pickled))()
+        call()
     except DgdeployError as error:
         return str(error)
     except Exception as error:
-        _say(traceback.format_exc(), "")
+        logging.getLogger("dgdeploy").debug("%s", traceback.format_exc())
+        if isinstance(error, OSError) and error.errno:
+            return f"{error}. Check the free space and permissions, and run the sweep again."
         return f"Unexpected {type(error).__name__}: {first_line(error)}"
     return None
+
+
+def _call(pickled: str) -> str | None:
+    return outcome_of(lambda: pickle.loads(bytes.fromhex(pickled))())
 
 
 def _serve() -> None:
@@ -63,7 +71,7 @@ def _serve() -> None:
     threading.Thread(target=_listen, args=[_take_stdin(), calls], daemon=True).start()
     log = logging.getLogger("dgdeploy")
     log.handlers, log.propagate = [_Lines()], False
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.DEBUG)
     while True:
         print(f"\n{OUTCOME}{json.dumps(_call(calls.get()))}", flush=True)
 

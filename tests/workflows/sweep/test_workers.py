@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 import sys
@@ -70,6 +71,12 @@ def test_a_worker_outlasts_errors_and_is_replaced_when_it_dies(worker, caplog):
     first, second, third = caplog.messages
     assert first == second != third
     assert first.endswith(" 3")
+
+
+def test_a_traceback_is_kept_for_debugging(worker, caplog):
+    with caplog.at_level(logging.DEBUG, "dgdeploy"):
+        worker.call("cell", python("1 / 0"))
+    assert [record.levelno for record in caplog.records if "Traceback" in record.message] == [logging.DEBUG]
 
 
 def test_a_call_does_not_have_the_workers_pipe_as_its_standard_input(worker):

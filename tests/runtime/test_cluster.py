@@ -1,0 +1,124 @@
+"""What can be shown without a cluster. tests/commands/test_ray.py has one."""
+
+import socket
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dgdeploy.errors import DgdeployError
+from dgdeploy.runtime.artifact import open_artifact
+from dgdeploy.runtime.cluster import Setting
+from dgdeploy.runtime.cluster_plan import Machine, Share, plan_workers
+from dgdeploy.runtime.prediction_workers import Answer, Loading, Worker, _device_to_reserve, _taken
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+MODEL, IMAGES = FIXTURES / "format-2/int8.onnx", FIXTURES / "format-2/images"
+LOADING = Loading("auto", "auto", half=False, decode="cpu")
+MIXED = [Machine(0, 0), Machine(16, 0), Machine(32, 4), Machine(6, 1)]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_thread_count():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("OMP_NUM_THREADS", raising=False)
+        yield
+
+
+@pytest.mark.parametrize(
+    ("machines", "device", "most", "cpu_workers", "expected"),
+    [
+        (MIXED, "auto", None, None, (Share(6, gpu=True), 5)),
+        (MIXED, "cuda", 2, None, (Share(6, gpu=True), 2)),
+        (MIXED, "auto", None, 3, (Share(6, gpu=True), 5)),
+        (MIXED, "cpu", None, None, (Share(1, gpu=False), 54)),
+        (MIXED, "cpu", 10, None, (Share(1, gpu=False), 10)),
+        (MIXED, "cpu", None, 3, (Share(16, gpu=False), 3)),
+        ([Machine(2, 4)], "auto", None, None, (Share(1, gpu=True), 2)),
+        ([Machine(2, 0)], "auto", 5, 5, (Share(1, gpu=False), 2)),
+    ],
+)
+def test_workers_take_the_gpus_or_else_the_cores(machines, device, most, cpu_workers, expected):
+    assert plan_workers(machines, device, most, cpu_workers=cpu_workers) == expected
+
+
+@given(
+    st.lists(st.builds(Machine, st.integers(1, 64), st.integers(0, 8)), min_size=1, max_size=5),
+    st.sampled_from(["auto", "cpu"]),
+    st.none() | st.integers(1, 100),
+)
+def test_all_the_planned_workers_fit_at_once(machines, device, cpu_workers):
+    share, count = plan_workers(machines, device, None, cpu_workers=cpu_workers)
+    placed = 0
+    for machine in machines:
+        cores, gpus = machine.cores, machine.gpus
+        while (cores := cores - share.cores) >= 0 and (gpus := gpus - share.gpu) >= 0:
+            placed += 1
+    assert 1 <= count <= placed
+
+
+@pytest.mark.parametrize(
+    ("machines", "device", "threads", "cause"),
+    [
+        ([Machine(8, 0)], "cuda", "", "cluster has none"),
+        ([Machine(0, 1)], "auto", "", "offers 1 core"),
+        ([Machine(8, 0)], "auto", "9", "offers 9 core.*lower OMP_NUM_THREADS"),
+    ],
+)
+def test_a_cluster_without_room_for_one_worker_is_refused(monkeypatch, machines, device, threads, cause):
+    monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    with pytest.raises(DgdeployError, match=cause):
+        plan_workers(machines, device, None)
+
+
+@pytest.mark.parametrize(
+    ("changes", "device"),
+    [({}, "auto"), ({"backend": "openvino"}, "cpu"), ({"device": "cpu", "decode": "gpu"}, "cuda")],
+)
+def test_a_gpu_is_reserved_if_and_only_if_it_can_be_used(changes, device):
+    assert _device_to_reserve(open_artifact(MODEL), replace(LOADING, **changes)) == device
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--ray 127.0.0.1:{closed}", "No Ray cluster answers"),
+        ("--ray head", "not the address"),
+        ("--ray ray://127.0.0.1:{closed}", "not the address"),
+        ("--ray 127.0.0.1:65536", "not the address"),
+        ("--ray 127.0.0.1:{closed} --device cuda:1", "Ray deals them out"),
+        ("--jobs 2", "--ray"),
+    ],
+)
+def test_a_bad_request_gets_one_line_and_writes_nothing(cli, tmp_path, options, cause):
+    with socket.socket() as ours:  # bound and not listening
+        ours.bind(("127.0.0.1", 0))
+        options = options.format(closed=ours.getsockname()[1]).split()
+        status, stdout, stderr = cli("predict", MODEL, IMAGES, "--out", tmp_path / "out.csv", *options)
+    assert (status, stdout, stderr.count("\n"), cause in stderr) == (2, "", 1, True), stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_missing_extra_is_named(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    status, _, stderr = cli("predict", MODEL, IMAGES, "--ray", "head")
+    assert (status, "[ray] extra" in stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"), [(FIXTURES / "gone.onnx", "cannot see the model"), (FIXTURES / "format-1/int8.onnx", "another")]
+)
+def test_a_worker_runs_no_model_but_the_commands(monkeypatch, model, cause):
+    monkeypatch.setattr(Setting, "enter", lambda _: None)
+    with pytest.raises(DgdeployError, match=cause):
+        Worker(Setting(Share(1, gpu=False)), model, open_artifact(MODEL).fingerprint, LOADING).load()
+
+
+def test_a_worker_with_another_release_or_other_images_is_refused():
+    with pytest.raises(DgdeployError, match=r"not 0\.0\.1"):
+        Setting(Share(1, gpu=False), version="0.0.1").enter()
+    with pytest.raises(DgdeployError, match="finds another file"):
+        list(_taken(Answer("It", [], [], {str(IMAGES / "bars.png"): 1}), None))
