@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import signal
 import socket
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from dgdeploy import __version__
-from dgdeploy.errors import DgdeployError, first_line
+from dgdeploy.errors import DgdeployError
 from dgdeploy.runtime.cluster_plan import Machine, Share
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 SECONDS_TO_CONNECT = 5
 ATTEMPTS = 3  # at one piece of work whose worker dies
 NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
+# One short attempt to join. Ray's own twenty take a quarter of an hour at a port that something else listens on.
+PROMPT_REFUSAL = {"RAY_gcs_server_port_wait_time_s": "1", "RAY_py_gcs_connect_timeout_s": str(SECONDS_TO_CONNECT)}
 SHARE_PATHS = "Keep it on storage that every machine mounts at the same path."
 SAME_INSTALLATION = "Install the same versions of Python, Ray and dgdeploy on every machine."
 
@@ -35,7 +38,9 @@ def connected(address: str) -> Iterator[list[Machine]]:
         raise DgdeployError("--ray needs Ray", "Install the [ray] extra on every machine, or leave --ray out.")
     _require_listening(address)
     os.environ.update(NO_USAGE_REPORTS)
-    os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "1")  # attempts to connect: its own 20 take minutes
+    for name, value in PROMPT_REFUSAL.items():
+        os.environ.setdefault(name, value)
+    on_termination = signal.getsignal(signal.SIGTERM)
     import ray
 
     with redirect_stdout(sys.stderr):  # Ray prints the cluster's notices, whatever it is told about logs
@@ -44,8 +49,10 @@ def connected(address: str) -> Iterator[list[Machine]]:
         except (OSError, RuntimeError, ValueError) as error:
             raise DgdeployError(
                 f"Cannot join the Ray cluster at {address} ({_gist(error.__cause__ or error)})",
-                "Run this on one of its machines, with its versions of Ray and Python.",
+                "Check the port, and run this on one of its machines, with its versions of Ray and Python.",
             ) from error
+        with suppress(ValueError, TypeError):  # only the main thread may, and only with a handler of Python's
+            signal.signal(signal.SIGTERM, on_termination)  # Ray's prints a stack trace
         try:
             resources = (node["Resources"] for node in ray.nodes() if node["Alive"])
             yield [Machine(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in resources]
@@ -87,7 +94,7 @@ def result_of(call: Any) -> Any:
             raise error.cause from None
         raise DgdeployError(f"A Ray worker failed ({_gist(error)})", SAME_INSTALLATION) from error
     except ray.exceptions.RayError as error:
-        raise WorkerDiedError(first_line(error)) from error
+        raise WorkerDiedError(_gist(error)) from error
 
 
 def note_if_taken(share: Share) -> None:
