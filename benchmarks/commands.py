@@ -6,6 +6,7 @@ from benchmarks.models import build
 from benchmarks.plan import Plan
 from benchmarks.timing import interleaved
 from benchmarks.training_step import Stepper
+from dgdeploy.training.allocator import keeping_freed_memory
 
 IMAGES_PER_CORRUPTED = 28
 STEP_BATCH = 4
@@ -44,5 +45,6 @@ def _ffm_steps(plan: Plan) -> dict[int, dict]:
     network, results = plan.sizes.small, {}
     for batch in (STEP_BATCH, 10 * STEP_BATCH):
         steps = {method: Stepper(build(network, "none"), network, batch, "cpu", method) for method in ("erm", "ffm")}
-        results[batch] = interleaved(steps, STEP_ROUNDS, plan.sizes.allowance)
+        with keeping_freed_memory():
+            results[batch] = interleaved(steps, STEP_ROUNDS, plan.sizes.allowance)
     return results

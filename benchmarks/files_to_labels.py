@@ -13,8 +13,9 @@ from benchmarks.images import photos
 from benchmarks.models import exported
 from benchmarks.plan import Plan
 from benchmarks.timing import Call, interleaved
+from dgdeploy.cores import usable_cores
 from dgdeploy.data.discovery import images_under
-from dgdeploy.data.pixels import load_pixels, usable_cores
+from dgdeploy.data.pixels import load_pixels
 from dgdeploy.data.sampling import spread
 from dgdeploy.runtime import Classifier
 

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dgdeploy.data.pixels import usable_cores
+from dgdeploy.cores import usable_cores
 from dgdeploy.export.capture import quietly
 from dgdeploy.nn import CCNorm, SCNorm
 from dgdeploy.runtime.backends.openvino import openvino

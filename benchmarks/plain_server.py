@@ -13,7 +13,7 @@ import uvicorn
 from fastapi import FastAPI, UploadFile
 from PIL import Image
 
-from dgdeploy.data.pixels import usable_cores
+from dgdeploy.cores import usable_cores
 from dgdeploy.runtime.artifact import open_artifact
 
 

@@ -6,7 +6,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from dgdeploy.data.pixels import usable_cores
+from dgdeploy.cores import usable_cores
 from dgdeploy.files import write_text
 from dgdeploy.runtime.device import find_driver
 

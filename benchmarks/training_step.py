@@ -16,6 +16,7 @@ from dgdeploy.data.patterns import generated_images
 from dgdeploy.nn import in_form
 from dgdeploy.runtime.backends.pytorch.device import torch_device
 from dgdeploy.training import load_recipe
+from dgdeploy.training.allocator import keeping_freed_memory
 from dgdeploy.training.learner import Learner
 
 ALLOWANCES = 2  # a step takes several times as long as inference
@@ -48,7 +49,8 @@ def _on_device(plan: Plan, device: str) -> dict:
     }
     steps = {name: Stepper(model, network, batch, device) for name, model in models.items()}
     peaks = {name: _weight_bytes(models[name]) + peak_tensor_bytes(step, device) for name, step in steps.items()}
-    times = interleaved(steps, plan.sizes.rounds, ALLOWANCES * plan.sizes.allowance)
+    with keeping_freed_memory():  # as `train` does, and for the peers too
+        times = interleaved(steps, plan.sizes.rounds, ALLOWANCES * plan.sizes.allowance)
     return {
         "batch_size": batch,
         "precision": str(steps["dgdeploy"].learner.half_type or torch.float32).removeprefix("torch."),

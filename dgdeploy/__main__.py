@@ -1,3 +1,16 @@
-from dgdeploy.cli import main
+"""The command's entry point, which ends quietly on Ctrl-C even while the command is still loading."""
 
-main()
+import signal
+import sys
+
+
+def main() -> None:
+    try:
+        from dgdeploy import cli
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

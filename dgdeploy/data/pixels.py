@@ -1,12 +1,12 @@
 """The one preprocessing. Training, calibration, parity and prediction all get their pixels here."""
 
-import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
 from PIL import Image
 
+from dgdeploy.cores import usable_cores
 from dgdeploy.data.decoding import ImageSource, decode, detached
 from dgdeploy.data.threads import in_groups
 from dgdeploy.errors import UnreadableImageError
@@ -57,10 +57,6 @@ def normalised(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     """A uint8 NHWC batch as the float NCHW that a model exported with `--input float` takes."""
     mean, std = np.array(preprocessing.mean, np.float32), np.array(preprocessing.std, np.float32)
     return ((pixels / np.float32(255) - mean) / std).transpose(0, 3, 1, 2)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def kept_region(size: tuple[int, int], preprocessing: Preprocessing) -> tuple[float, float, float, float]:

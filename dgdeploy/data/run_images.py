@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from dgdeploy.manifest import FORMAT_VERSION, Record, parse_stored
+from dgdeploy.manifest import FORMAT_VERSION, Record, parse_stored, read_stored_text
 
 RUN_IMAGES = "images.json"
 RUN_MARKER = ".dgdeploy-run"
@@ -26,4 +26,4 @@ class RunImages(Record):
 
 
 def read_run_images(run: Path) -> RunImages:
-    return parse_stored(RunImages, (run / RUN_IMAGES).read_bytes(), run / RUN_IMAGES)
+    return parse_stored(RunImages, read_stored_text(run / RUN_IMAGES), run / RUN_IMAGES)

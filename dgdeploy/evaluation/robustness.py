@@ -8,8 +8,9 @@ from itertools import product
 
 import numpy as np
 
+from dgdeploy.cores import usable_cores
 from dgdeploy.data.corruptions import CORRUPTIONS, SEVERITIES, corrupt
-from dgdeploy.data.pixels import load_pixels, usable_cores
+from dgdeploy.data.pixels import load_pixels
 from dgdeploy.data.samples import Sample
 from dgdeploy.data.sampling import spread
 from dgdeploy.data.threads import in_groups

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dgdeploy.data.pixels import usable_cores
+from dgdeploy.cores import usable_cores
 from dgdeploy.errors import listing
 from dgdeploy.evaluation.comparison import Measurement, comparison_rows, on_the_same_images, rounded
 from dgdeploy.reports import plots

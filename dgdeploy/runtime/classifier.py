@@ -9,14 +9,15 @@ import numpy as np
 from PIL import Image
 
 from dgdeploy.choices import BackendName, Decode
+from dgdeploy.cores import usable_cores
 from dgdeploy.data.decoding import ImageSource
 from dgdeploy.data.discovery import expand
-from dgdeploy.data.pixels import Loaded, normalised, usable_cores
+from dgdeploy.data.pixels import Loaded, normalised
 from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import Preprocessing, TensorSpec
 from dgdeploy.runtime.backends.base import Pending, Tensors
 from dgdeploy.runtime.decoders import loader_for
-from dgdeploy.runtime.results import Prediction, Scores, require_confidence, softmax
+from dgdeploy.runtime.results import Prediction, Scores, require_confidence, require_top_k, softmax
 from dgdeploy.runtime.session import Session, cpu_pass_size
 from dgdeploy.runtime.shift import ShiftCheck
 
@@ -82,10 +83,7 @@ class Classifier:
         shift: ShiftCheck | None = None,
     ) -> Iterator[Prediction]:
         """As `predict`, for sources that are each exactly one image."""
-        if not 1 <= top_k <= len(self.classes):
-            raise DgdeployError(
-                f"The top {top_k} of {len(self.classes)} classes was asked for", f"Ask for 1 to {len(self.classes)}."
-            )
+        require_top_k(top_k, self.classes)
         require_confidence(min_confidence)
 
         def predicted(scores: Scores) -> Prediction:

@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from dgdeploy import __version__
+from dgdeploy.cores import use_at_most
 from dgdeploy.errors import DgdeployError
 from dgdeploy.runtime.cluster_plan import Machine, Share
 
@@ -123,9 +124,7 @@ class Setting:
             raise DgdeployError(f"{this_worker()} has dgdeploy {__version__}, not {self.version}", SAME_INSTALLATION)
         with suppress(OSError):  # only relative paths need it, and those are checked where they are used
             os.chdir(self.folder)
-        # Ray reserves a number of cores and no particular ones, so pinning would pile workers onto the same few.
-        # Thread pools take their size from this answer.
-        os.sched_getaffinity = lambda _: set(range(self.share.cores))
+        use_at_most(self.share.cores)  # pinning would pile workers onto the same few
 
 
 def this_worker() -> str:

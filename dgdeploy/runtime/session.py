@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from dgdeploy.choices import BackendName, Precision
-from dgdeploy.data.pixels import usable_cores
+from dgdeploy.cores import usable_cores
 from dgdeploy.errors import CheckFailedError, DgdeployError, first_line
 from dgdeploy.manifest import Manifest, Preprocessing, TensorSpec
 from dgdeploy.runtime.artifact import Artifact, open_artifact

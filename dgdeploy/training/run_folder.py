@@ -13,7 +13,7 @@ from torch import Tensor
 from dgdeploy.data.run_images import RUN_IMAGES, RUN_MARKER, RunImages, read_run_images
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import require_writable_parent, write_bytes, write_text
-from dgdeploy.manifest import RUN_MANIFEST, RUN_WEIGHTS, Manifest, parse_stored
+from dgdeploy.manifest import RUN_MANIFEST, RUN_WEIGHTS, Manifest, parse_stored, read_stored_text
 from dgdeploy.runtime.checkpoint import NEXT_MANIFEST, read_checkpoint, settle_checkpoint, write_checkpoint
 from dgdeploy.training.recipe import Recipe, load_recipe
 from dgdeploy.training.records import History, TrainingResult, Validation
@@ -162,4 +162,4 @@ class RunFolder:
 
     def result(self) -> TrainingResult | None:
         file = self.home / RESULT
-        return parse_stored(TrainingResult, file.read_bytes(), file) if file.exists() else None
+        return parse_stored(TrainingResult, read_stored_text(file), file) if file.exists() else None

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Collection
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from dgdeploy.errors import DgdeployError, first_line, listing
 from dgdeploy.manifest import Architecture, ClassifierInfo, Manifest, Preprocessing, versions_of
 from dgdeploy.nn.backbones import create_model, resolve_backbone
 from dgdeploy.training import augment
+from dgdeploy.training.allocator import keeping_freed_memory
 from dgdeploy.training.beginning import Beginning, shared_beginning
 from dgdeploy.training.board import Board, require_tensorboard
 from dgdeploy.training.distributed.joining import joined
@@ -78,7 +79,8 @@ def train(
         _announce(learner, begun.step)
         loop = Loop(learner, training, validation, run, _manifest(split, preprocessing, recipe))
         board = held.enter_context(closing(Board(run.path / BOARD, begun.step))) if tensorboard and team.leads else None
-        result = loop.run(begun, board)
+        with keeping_freed_memory() if processor.type == "cpu" else nullcontext():
+            result = loop.run(begun, board)
         if team.leads:
             run.finish(result)
         return team.leaders(TrainingResult, result)

@@ -29,7 +29,7 @@ patience = 0
 """
 POOL = """
 import itertools, os, sys, time
-from dgdeploy.data.pixels import usable_cores
+from dgdeploy.cores import usable_cores
 from dgdeploy.errors import DgdeployError
 from dgdeploy.runtime.cluster import Setting, connected, reserving
 from dgdeploy.runtime.cluster_plan import Share

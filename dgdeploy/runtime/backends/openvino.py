@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from types import ModuleType
 from typing import Any
 
-from dgdeploy.data.pixels import usable_cores
+from dgdeploy.cores import usable_cores
 from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import TensorSpec
 from dgdeploy.runtime.artifact import Artifact, graph_specs, read_onnx
@@ -66,7 +66,7 @@ class OpenVinoBackend(Backend):
         self, model: Any, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], streams: int = 1
     ) -> None:
         self.inputs, self._output_names = inputs, [spec.name for spec in outputs]
-        settings = SETTINGS | ({"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": streams} if streams > 1 else {})
+        settings = SETTINGS | {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": usable_cores()}
         self.compiled = openvino.Core().compile_model(model, "CPU", settings)
         self.load_for_streams = partial(OpenVinoBackend, model, inputs, outputs, usable_cores())
         self._idle_requests: SimpleQueue = SimpleQueue()

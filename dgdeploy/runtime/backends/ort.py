@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnxruntime
 
-from dgdeploy.data.pixels import usable_cores
+from dgdeploy.cores import usable_cores
 from dgdeploy.errors import DgdeployError, first_line
 from dgdeploy.manifest import Manifest, TensorSpec
 from dgdeploy.runtime.artifact import Artifact, read_onnx

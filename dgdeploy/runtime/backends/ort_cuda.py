@@ -59,15 +59,20 @@ class OrtCudaBackend(OrtBackend):
             raise DgdeployError(f"ONNX Runtime cannot start CUDA ({reason})", f"{INSTALL}; or pass --device cpu.")
 
     def run(self, feeds: Tensors) -> Tensors:
-        # Not through an I/O binding: that copies inputs before the run has made our GPU the calling thread's.
+        binding = self._session.io_binding()
         try:
-            outputs = self._session.run(None, feeds)
+            for name, array in feeds.items():
+                binding.bind_cpu_input(name, array)  # copied to the GPU here
+            for name in self._output_names:
+                binding.bind_output(name, "cpu")
+            binding.synchronize_inputs()  # the run does not wait for the copies
+            self._session.run_with_iobinding(binding)
         except Exception as error:  # its errors share no narrower base
             if is_out_of_memory(error):
                 raise batch_too_large(f"ONNX Runtime ran out of memory on {self.device}") from error
             raise
         self._require_placement()
-        return dict(zip(self._output_names, outputs, strict=True))
+        return dict(zip(self._output_names, binding.copy_outputs_to_cpu(), strict=True))
 
     def close(self) -> None:
         super().close()

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dgdeploy.data.pixels import load_pixels, usable_cores
+from dgdeploy.cores import usable_cores
+from dgdeploy.data.pixels import load_pixels
 from dgdeploy.errors import DgdeployError, first_line
 from dgdeploy.runtime.classifier import Classifier
 from dgdeploy.runtime.results import Scores

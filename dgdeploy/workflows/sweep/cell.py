@@ -14,7 +14,7 @@ from dgdeploy.data.datasets import read_dataset
 from dgdeploy.errors import CheckFailedError, listing
 from dgdeploy.evaluation.accuracy import evaluate
 from dgdeploy.files import write_text
-from dgdeploy.manifest import FORMAT_VERSION, Record, parse_stored
+from dgdeploy.manifest import FORMAT_VERSION, Record, parse_stored, read_stored_text
 from dgdeploy.runtime import Classifier
 from dgdeploy.training import Recipe, train
 from dgdeploy.training.run_folder import LOCK, STATE, RunFolder
@@ -106,7 +106,7 @@ def _score(cell: Cell, targets: list[str], device: str) -> dict[str, DomainScore
 
 def read_score(run: Path) -> Score | None:
     file = run / SCORE
-    return parse_stored(Score, file.read_bytes(), file) if file.exists() else None
+    return parse_stored(Score, read_stored_text(file), file) if file.exists() else None
 
 
 def whole_score(run: Path, split: DomainSplit) -> Score | None:

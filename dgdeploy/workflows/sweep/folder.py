@@ -12,7 +12,7 @@ from pydantic import Field
 from dgdeploy.data.run_images import RUN_MARKER
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.files import file_digest, require_writable_parent, write_text
-from dgdeploy.manifest import FORMAT_VERSION, RUN_MANIFEST, RUN_WEIGHTS, Record, parse_stored
+from dgdeploy.manifest import FORMAT_VERSION, RUN_MANIFEST, RUN_WEIGHTS, Record, parse_stored, read_stored_text
 from dgdeploy.training import Recipe
 from dgdeploy.training.run_folder import RECIPE, RESULT, STATE, RunFolder
 from dgdeploy.workflows.sweep.splits import DomainSplit
@@ -66,7 +66,7 @@ class RecipeFolder:
 
     def plan(self) -> Plan | None:
         file = self.path / PLAN
-        return parse_stored(Plan, file.read_bytes(), file) if file.exists() else None
+        return parse_stored(Plan, read_stored_text(file), file) if file.exists() else None
 
     def require_same_recipe(self, recipe: Recipe) -> None:
         try:

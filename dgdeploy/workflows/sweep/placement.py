@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from dgdeploy.data.pixels import usable_cores
+from dgdeploy.cores import usable_cores
 from dgdeploy.errors import DgdeployError
 from dgdeploy.runtime.device import find_driver, resolve_device
 

@@ -12,8 +12,9 @@ from PIL import Image
 from torchvision.io import ImageReadMode, decode_jpeg
 from torchvision.transforms.v2.functional import InterpolationMode, resize
 
+from dgdeploy.cores import usable_cores
 from dgdeploy.data.decoding import ImageSource
-from dgdeploy.data.pixels import Loaded, kept_region, own_copy, try_pixels, usable_cores
+from dgdeploy.data.pixels import Loaded, kept_region, own_copy, try_pixels
 from dgdeploy.data.plain_jpegs import PlainJpeg, plain_jpeg
 from dgdeploy.data.threads import in_groups
 from dgdeploy.errors import DgdeployError, UnreadableImageError, first_line
