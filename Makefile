@@ -29,7 +29,7 @@ gpu-check: $(SETUP)
 	$(PYTHON) -m pytest -m gpu
 	$(PYTHON) -m dgdeploy doctor --self-test
 
-# On an idle machine. It rewrites benchmarks/results/ and docs/performance.md. For some parts: make bench PARTS=cold_start
+# On an idle machine. It rewrites benchmarks/results/, docs/performance.md and docs/fleet.md. For some parts: make bench PARTS=cold_start
 bench: $(SETUP)
 	$(PYTHON) -m benchmarks $(PARTS)
 

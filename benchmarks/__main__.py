@@ -1,4 +1,4 @@
-"""Measure, store the results as JSON, and write docs/performance.md from them. Run it on an idle machine."""
+"""Measure, store the results as JSON, and write the docs' pages of figures. Run it on an idle machine."""
 
 import argparse
 import multiprocessing
@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.page import PAGE, missing_parts, render
+from benchmarks.page import DOCS, PAGES, missing_parts, render
 from benchmarks.plan import PARTS, PARTS_ON_REQUEST, SMOKE, Plan, Sizes
 from benchmarks.records import RESULTS, read_records, save_results
 from dgdeploy.files import write_text
@@ -40,23 +40,24 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(known)}. By default all but the last.")
     parser.add_argument("--smoke", action="store_true", help=f"Try the code on tiny models, into {SMOKE_RESULTS}.")
-    parser.add_argument("--page", action="store_true", help="Only write the page, from the stored results.")
+    parser.add_argument("--page", action="store_true", help="Only write the pages, from the stored results.")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(known):
         parser.error(f"there is no part {', '.join(sorted(unknown))}")
-    folder, page = (SMOKE_RESULTS, SMOKE_RESULTS / PAGE.name) if options.smoke else (RESULTS, PAGE)
+    folder, docs = (SMOKE_RESULTS, SMOKE_RESULTS) if options.smoke else (RESULTS, DOCS)
     with TemporaryDirectory() as work:
         plan = Plan(Path(work), SMOKE if options.smoke else Sizes())
         parts = () if options.page else options.parts or PARTS
         failed = [name for name in parts if not succeeds(name, plan, folder)]
     records = read_records(folder)
     if failed:
-        sys.exit(f"The page is unchanged. Run the parts that failed again: {' '.join(failed)}")
+        sys.exit(f"The pages are unchanged. Run the parts that failed again: {' '.join(failed)}")
     if missing := missing_parts(records):
-        print(f"The page is unchanged, until these are measured too: {' '.join(missing)}", file=sys.stderr)
+        print(f"The pages are unchanged, until these are measured too: {' '.join(missing)}", file=sys.stderr)
         return
-    write_text(page, render(records))
-    print(f"Wrote {page}", file=sys.stderr)
+    for page in PAGES:
+        write_text(docs / page, render(page, records))
+        print(f"Wrote {docs / page}", file=sys.stderr)
 
 
 if __name__ == "__main__":

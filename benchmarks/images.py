@@ -9,6 +9,7 @@ from PIL import Image
 
 from dgdeploy.data.patterns import generated_images
 
+PACS_SIDE = 227
 CLASSES = list("abcdefg")
 DOMAINS = ("north", "south")
 DISTINCT_PHOTOS = 4
@@ -29,6 +30,8 @@ def labelled_images(work: Path, count: int, side: int) -> Path:
 
 
 def photos(folder: Path, count: int, size: tuple[int, int]) -> Path:
+    if folder.exists():
+        return folder
     folder.mkdir()
     for index, pattern in enumerate(generated_images(DISTINCT_PHOTOS, 300, 400)):
         smooth = np.asarray(Image.fromarray(pattern).resize(size))

@@ -1,4 +1,4 @@
-"""docs/performance.md, from its template and the stored results."""
+"""The pages of docs/ that hold speeds, from their templates and the stored results."""
 
 from pathlib import Path
 from typing import Any
@@ -8,15 +8,15 @@ import jinja2
 from benchmarks.plan import PARTS, PARTS_ON_REQUEST, Network
 from benchmarks.targets import targets
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-TEMPLATE = Path(__file__).with_name("performance.md.jinja")
+DOCS = Path(__file__).parents[1] / "docs"
+PAGES = ("performance.md", "fleet.md")
 
 
 def missing_parts(records: dict[str, Any]) -> list[str]:
     return [name for name in PARTS if name not in records]
 
 
-def render(records: dict[str, Any]) -> str:
+def render(page: str, records: dict[str, Any]) -> str:
     shown = {name: records[name] for name in (*PARTS, *PARTS_ON_REQUEST) if name in records}
     results = {name: record["results"] for name, record in shown.items()}
     machines: dict[str, list[str]] = {}
@@ -25,8 +25,13 @@ def render(records: dict[str, Any]) -> str:
     environment = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True
     )
-    environment.filters |= {"figure": _figure, "percent": _percent, "network": lambda fields: Network(**fields)}
-    return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
+    environment.filters |= {
+        "figure": _figure,
+        "percent": _percent,
+        "roughly": _roughly,
+        "network": lambda fields: Network(**fields),
+    }
+    return environment.from_string(Path(__file__).with_name(f"{page}.jinja").read_text(encoding="utf-8")).render(
         results, records=shown, machines=machines, targets=list(targets(results))
     )
 
@@ -42,6 +47,10 @@ def _machine(record: dict[str, Any]) -> str:
 def _figure(value: float) -> str:
     """Three significant digits, or every digit before the point."""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def _roughly(value: float) -> str:
+    return f"{float(f'{value:.2g}'):,.0f}"
 
 
 def _percent(share: float, places: int = 1) -> str:

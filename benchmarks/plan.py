@@ -17,6 +17,7 @@ PARTS = (
     "commands",
     "serving",
     "serving_soak",
+    "one_worker",
 )
 PARTS_ON_REQUEST = ("pacs_quick",)
 

@@ -10,7 +10,7 @@ import numpy as np
 import uvloop
 
 from benchmarks.http_load import form, post, send_all
-from benchmarks.images import labelled_images
+from benchmarks.images import PACS_SIDE, labelled_images
 from benchmarks.models import exported
 from benchmarks.plan import Plan
 from benchmarks.servers import serve_command, started
@@ -20,7 +20,6 @@ from dgdeploy.data.sampling import spread
 from dgdeploy.runtime import Classifier
 
 CLIENTS = 32
-PACS_SIDE = 227
 LONE_SHARE = 8  # a lone client has no queue to fill, so its turns can be shorter, and more
 ALLOWANCE_SHARE = 0.8
 

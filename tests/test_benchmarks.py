@@ -4,18 +4,19 @@ import pytest
 import torch
 
 from benchmarks import timing
-from benchmarks.page import PAGE, missing_parts, render
+from benchmarks.page import DOCS, PAGES, missing_parts, render
 from benchmarks.peers import with_rfft2
 from benchmarks.records import read_records
 from benchmarks.targets import targets
 from dgdeploy.nn import CCNorm, SCNorm
 
 
-def test_the_page_is_what_the_stored_results_give():
+@pytest.mark.parametrize("page", PAGES)
+def test_each_page_is_what_the_stored_results_give(page):
     records = read_records()
     if missing := missing_parts(records):
         pytest.skip(f"`make bench` has yet to measure {', '.join(missing)}")
-    assert PAGE.read_text(encoding="utf-8") == render(records), "Run `python -m benchmarks --page`."
+    assert (DOCS / page).read_text(encoding="utf-8") == render(page, records), "Run `python -m benchmarks --page`."
 
 
 def test_verdicts_follow_from_the_figures():
