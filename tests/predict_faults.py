@@ -5,9 +5,9 @@ import sys
 
 
 def save_every_row():
-    from dgdeploy.runtime import prediction_journal
+    from dgdeploy.runtime.prediction import journal
 
-    prediction_journal.SECONDS_BETWEEN_SAVES = 0
+    journal.SECONDS_BETWEEN_SAVES = 0
 
 
 def signal_after(function, calls, moment, number):

@@ -14,8 +14,8 @@ from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import FORMAT_VERSION, parse_stored
 from dgdeploy.runtime import Classifier
 from dgdeploy.runtime.artifact import open_artifact
-from dgdeploy.runtime.engine_record import EngineRecord, read_record
 from dgdeploy.runtime.probe import check_probe
+from dgdeploy.runtime.stored.engine_record import EngineRecord, read_record
 from dgdeploy.training import load_recipe
 from dgdeploy.training.run_folder import RunFolder
 

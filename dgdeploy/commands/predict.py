@@ -42,10 +42,11 @@ def predict(
     Example:
       dgdeploy predict pacs.onnx pacs/sketch --out labels.csv
     """
-    from dgdeploy.runtime import Classifier, Session, prediction_files
+    from dgdeploy.runtime import Classifier, Session
     from dgdeploy.runtime.artifact import open_artifact
-    from dgdeploy.runtime.prediction_job import PredictionJob, Predictor
-    from dgdeploy.runtime.prediction_journal import Job
+    from dgdeploy.runtime.prediction import rows
+    from dgdeploy.runtime.prediction.job import PredictionJob, Predictor
+    from dgdeploy.runtime.prediction.journal import Job
 
     if out and as_json:
         raise DgdeployError("Both --out and --json were given", "For JSON in a file, end its name in .jsonl.")
@@ -56,7 +57,7 @@ def predict(
     if jobs and ray is None:
         raise DgdeployError("--jobs counts the workers on a cluster", "Name one with --ray, or leave --jobs out.")
     if out:
-        prediction_files.require_output(out, force=force or resume)
+        rows.require_output(out, force=force or resume)
     artifact = open_artifact(model)
     settings = Job.of(artifact, inputs, top_k=top_k, min_confidence=min_confidence, half=half)
     stdout = sys.stdout  # Ray is kept off it by swapping it
@@ -64,7 +65,7 @@ def predict(
     if ray is None:
         running = Classifier(Session.of(artifact, backend, device, half=half), decode=decode)
     else:
-        from dgdeploy.runtime.prediction_workers import Loading, on_cluster
+        from dgdeploy.runtime.prediction.workers import Loading, on_cluster
 
         running = on_cluster(ray, artifact, Loading(backend, device, half, decode), jobs)
     with running as classifier:
@@ -75,7 +76,7 @@ def predict(
         if out:
             job.to_file(out, resume=resume, force=force)
         else:
-            job.to_stream(stdout, prediction_files.write_jsonl if as_json else prediction_files.write_csv)
+            job.to_stream(stdout, rows.write_jsonl if as_json else rows.write_csv)
     seconds = time.perf_counter() - started
     log.info("Labelled %d image(s) in %.1f s%s", job.tally["labelled"], seconds, f", into {out}" if out else "")
     if min_confidence:

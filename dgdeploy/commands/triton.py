@@ -24,7 +24,7 @@ def triton(
     Example:
       dgdeploy triton pacs.onnx --out models
     """
-    from dgdeploy.runtime.triton_repository import write_repository
+    from dgdeploy.runtime.triton.repository import write_repository
 
     config = write_repository(model, out, max_batch, force=force)
     folder, most = out / config["name"], config["max_batch_size"]

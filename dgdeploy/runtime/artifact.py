@@ -12,8 +12,8 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import digest
 from dgdeploy.manifest import ONNX_METADATA_KEY, RUN_MANIFEST, ClassifierInfo, Manifest, TensorSpec, parse_stored
-from dgdeploy.runtime.checkpoint import has_checkpoint, read_checkpoint
-from dgdeploy.runtime.engine_record import EngineRecord, read_engine
+from dgdeploy.runtime.stored.checkpoint import has_checkpoint, read_checkpoint
+from dgdeploy.runtime.stored.engine_record import EngineRecord, read_engine
 
 if TYPE_CHECKING:
     import onnx
@@ -70,7 +70,7 @@ def read_onnx(path: Path) -> "onnx.ModelProto":
     """An export comes with all its weights. Another tool's model may be too large for that."""
     import onnx
 
-    from dgdeploy.runtime import external_data
+    from dgdeploy.runtime.stored import external_data
 
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)

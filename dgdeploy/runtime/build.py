@@ -17,7 +17,11 @@ from dgdeploy.runtime.backends.tensorrt.builder import BuildRequest
 from dgdeploy.runtime.backends.tensorrt.child import build_in_child
 from dgdeploy.runtime.backends.tensorrt.library import Library, open_library
 from dgdeploy.runtime.device import gpu_at, resolve_device
-from dgdeploy.runtime.engine_record import (
+from dgdeploy.runtime.feeds import has_batch, shape_text
+from dgdeploy.runtime.graph.int8 import drop_cpu_pairs, has_cpu_pairs
+from dgdeploy.runtime.probe import check_probe
+from dgdeploy.runtime.session import Session
+from dgdeploy.runtime.stored.engine_record import (
     BatchProfile,
     Builder,
     EngineRecord,
@@ -26,10 +30,6 @@ from dgdeploy.runtime.engine_record import (
     sidecar_path,
     write_engine,
 )
-from dgdeploy.runtime.feeds import has_batch, shape_text
-from dgdeploy.runtime.int8_edits import drop_cpu_pairs, has_cpu_pairs
-from dgdeploy.runtime.probe import check_probe
-from dgdeploy.runtime.session import Session
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from google.protobuf.message import EncodeError
 from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import Manifest
 from dgdeploy.runtime.backends.ort import OrtCpuBackend, gains_from_edits
-from dgdeploy.runtime.graph_edits import with_fp16_rounding
-from dgdeploy.runtime.int8_edits import has_cpu_pairs
+from dgdeploy.runtime.graph.edits import with_fp16_rounding
+from dgdeploy.runtime.graph.int8 import has_cpu_pairs
 from dgdeploy.runtime.session import Session
 
 

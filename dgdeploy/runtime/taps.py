@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 
 from dgdeploy.runtime.artifact import read_onnx
 from dgdeploy.runtime.backends.base import Tensors
-from dgdeploy.runtime.graph_edits import layer_of, replace_nodes, with_outputs
+from dgdeploy.runtime.graph.edits import layer_of, replace_nodes, with_outputs
 from dgdeploy.runtime.graph_session import GraphSession
 from dgdeploy.runtime.session import Session
 

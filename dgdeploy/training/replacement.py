@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dgdeploy.manifest import RUN_MANIFEST, RUN_WEIGHTS
-from dgdeploy.runtime.checkpoint import NEXT_MANIFEST, settle_checkpoint
+from dgdeploy.runtime.stored.checkpoint import NEXT_MANIFEST, settle_checkpoint
 
 CANDIDATE, SUCCESSOR = ".candidate", ".successor"
 

@@ -14,7 +14,7 @@ from dgdeploy.data.run_images import RUN_IMAGES, RUN_MARKER, RunImages, read_run
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import require_writable_parent, write_bytes, write_text
 from dgdeploy.manifest import RUN_MANIFEST, RUN_WEIGHTS, Manifest, parse_stored, read_stored_text
-from dgdeploy.runtime.checkpoint import NEXT_MANIFEST, read_checkpoint, settle_checkpoint, write_checkpoint
+from dgdeploy.runtime.stored.checkpoint import NEXT_MANIFEST, read_checkpoint, settle_checkpoint, write_checkpoint
 from dgdeploy.training.recipe import Recipe, load_recipe
 from dgdeploy.training.records import History, TrainingResult, Validation
 from dgdeploy.training.replacement import CANDIDATE, replace_with_candidate, settle_replacement

@@ -11,11 +11,12 @@ from dgdeploy.evaluation.report import ParityReport
 from dgdeploy.evaluation.timing import time_side_by_side
 from dgdeploy.export import export_run
 from dgdeploy.files import require_writable_parent
-from dgdeploy.runtime import Classifier, prediction_files
+from dgdeploy.runtime import Classifier
 from dgdeploy.runtime.backends import BACKENDS
 from dgdeploy.runtime.backends.pytorch.reference import reference_of_run
 from dgdeploy.runtime.build import build_engine
 from dgdeploy.runtime.device import resolve_device
+from dgdeploy.runtime.prediction import rows
 from dgdeploy.training import load_recipe, train
 from dgdeploy.workflows.demo_data import UNSEEN_DOMAIN, write_digits
 from dgdeploy.workflows.evaluation import evaluate_with_report
@@ -53,7 +54,7 @@ def run_demo(out: Path, *, device: str = "auto", force: bool = False) -> DemoRes
     built, skipped = _build(model, engine, device)
     log.info("5/5 Predicting, evaluating and timing")
     with Classifier.load(model, device=device) as classifier:
-        prediction_files.write_file(classifier.predict(data / UNSEEN_DOMAIN), out / "labels.csv", top_k=1)
+        rows.write_file(classifier.predict(data / UNSEEN_DOMAIN), out / "labels.csv", top_k=1)
         evaluation = evaluate_with_report(classifier, data, out / REPORT)
         reference, form = reference_of_run(run, classifier.info)
         sessions = {

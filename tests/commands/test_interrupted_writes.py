@@ -16,7 +16,7 @@ from dgdeploy.export import tensor
 from dgdeploy.export.translate import Translation
 from dgdeploy.runtime import Session, build
 from dgdeploy.runtime.artifact import graph_specs, open_artifact
-from dgdeploy.runtime.engine_record import FileDigest, read_engine, read_record, write_engine
+from dgdeploy.runtime.stored.engine_record import FileDigest, read_engine, read_record, write_engine
 from tests import faults
 from tests.runtime import graphs
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dgdeploy.runtime.prediction_files import read_file
+from dgdeploy.runtime.prediction.rows import read_file
 from tests.images import snapshot
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

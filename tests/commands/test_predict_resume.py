@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from dgdeploy.runtime import Session
-from dgdeploy.runtime.prediction_files import read_file
-from dgdeploy.runtime.prediction_journal import Job, journal_path, open_journal
+from dgdeploy.runtime.prediction.journal import Job, journal_path, open_journal
+from dgdeploy.runtime.prediction.rows import read_file
 from tests import faults
 from tests.predict_faults import save_every_row, signal_after
 

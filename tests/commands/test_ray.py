@@ -31,9 +31,9 @@ POOL = """
 import itertools, os, sys, time
 from dgdeploy.cores import usable_cores
 from dgdeploy.errors import DgdeployError
-from dgdeploy.runtime.cluster import Setting, connected, reserving
-from dgdeploy.runtime.cluster_plan import Share
-from dgdeploy.runtime.cluster_pool import HELD_PER_WORKER, Pool
+from dgdeploy.runtime.cluster.connection import Setting, connected, reserving
+from dgdeploy.runtime.cluster.plan import Share
+from dgdeploy.runtime.cluster.pool import HELD_PER_WORKER, Pool
 
 share = Share(1, gpu=False)
 setting = Setting(share)

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from tritonclient.grpc import model_config_pb2 as triton
 
 from dgdeploy.manifest import TensorSpec
-from dgdeploy.runtime.engine_record import FileDigest
-from dgdeploy.runtime.triton_config import DATATYPES, as_pbtxt, model_config, model_name
+from dgdeploy.runtime.stored.engine_record import FileDigest
+from dgdeploy.runtime.triton.config import DATATYPES, as_pbtxt, model_config, model_name
 from tests.images import snapshot
 from tests.runtime import graphs
 from tests.runtime.server.serving import colour_model

@@ -10,7 +10,7 @@ from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import ONNX_METADATA_KEY
 from dgdeploy.runtime import Session
 from dgdeploy.runtime.artifact import graph_specs, open_artifact
-from dgdeploy.runtime.engine_record import sidecar_path
+from dgdeploy.runtime.stored.engine_record import sidecar_path
 from tests.runtime import graphs
 
 # As version 0.1.0 wrote it. Sidecars in users' hands must stay readable, so never edit this to make a test pass.

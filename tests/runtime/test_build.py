@@ -14,7 +14,7 @@ from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.runtime.backends.tensorrt import builder
 from dgdeploy.runtime.backends.tensorrt.library import Library, open_library
 from dgdeploy.runtime.build import build_engine
-from dgdeploy.runtime.engine_record import BatchProfile, Target, read_record
+from dgdeploy.runtime.stored.engine_record import BatchProfile, Target, read_record
 from tests.runtime import graphs
 from tests.runtime.simulated_machine import H100, RTX_4090, T4, machine, no_gpu
 from tests.runtime.simulated_tensorrt import Like, simulated_tensorrt, trt

@@ -20,7 +20,7 @@ from dgdeploy.manifest import MAX_MANIFEST_VALUES, ONNX_METADATA_KEY, Manifest, 
 from dgdeploy.nn import create_model
 from dgdeploy.runtime import Classifier, Session
 from dgdeploy.runtime.artifact import open_artifact, read_onnx
-from dgdeploy.runtime.engine_record import FileDigest
+from dgdeploy.runtime.stored.engine_record import FileDigest
 from tests import faults
 from tests.runtime import graphs
 

@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from dgdeploy.runtime.artifact import open_artifact
-from dgdeploy.runtime.checkpoint import read_checkpoint
+from dgdeploy.runtime.stored.checkpoint import read_checkpoint
 from dgdeploy.training import loop
 from dgdeploy.training.run_folder import RunFolder
 from tests import faults

@@ -9,7 +9,7 @@ import onnx
 
 from dgdeploy.progress import progress
 from dgdeploy.runtime.backends.base import Tensors
-from dgdeploy.runtime.graph_edits import with_outputs
+from dgdeploy.runtime.graph.edits import with_outputs
 from dgdeploy.runtime.graph_session import GraphSession
 
 LEVELS = 127

@@ -19,7 +19,7 @@ from dgdeploy.manifest import ClassifierInfo, TensorSpec
 from dgdeploy.progress import progress
 from dgdeploy.runtime.backends.base import Tensors
 from dgdeploy.runtime.classifier import feeds_for
-from dgdeploy.runtime.graph_edits import layer_of
+from dgdeploy.runtime.graph.edits import layer_of
 from dgdeploy.runtime.graph_session import GraphSession
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from dgdeploy.export.onnx_graph import FP32_MARK
 from dgdeploy.export.precision.calibration import LEVELS, Activation
-from dgdeploy.runtime.int8_edits import CPU_ONLY
+from dgdeploy.runtime.graph.int8 import CPU_ONLY
 
 # Quantising before one of these gives the same result as quantising after it, at the same scale.
 COMMUTE_WITH_ROUNDING = {"Relu", "Clip", "MaxPool"}

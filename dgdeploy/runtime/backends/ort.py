@@ -101,8 +101,8 @@ class OrtCpuBackend(OrtBackend):
     @classmethod
     def edited(cls, model: "onnx.ModelProto", origin: Path | None = None) -> "OrtCpuBackend":
         """It changes `model`."""
-        from dgdeploy.runtime.cpu_edits import fit_to_cpu  # onnx is slow to import
-        from dgdeploy.runtime.int8_edits import has_cpu_pairs
+        from dgdeploy.runtime.graph.cpu import fit_to_cpu  # onnx is slow to import
+        from dgdeploy.runtime.graph.int8 import has_cpu_pairs
 
         int8 = has_cpu_pairs(model)
         fit_to_cpu(model)

@@ -11,7 +11,7 @@ from dgdeploy.runtime.results import Scores
 from dgdeploy.runtime.server.infer_request import JSON_LENGTH_HEADER, NO_PARAMETERS, InferRequest, Tensor
 from dgdeploy.runtime.server.limits import Refusal
 from dgdeploy.runtime.server.served_model import ServedModel
-from dgdeploy.runtime.triton_config import VERSION
+from dgdeploy.runtime.triton.config import VERSION
 
 DIGITS = 6  # as in `predict`'s rows
 

@@ -12,7 +12,7 @@ from dgdeploy.manifest import TensorSpec, first_problem
 from dgdeploy.runtime.server.batcher import Image
 from dgdeploy.runtime.server.limits import Limits, Refusal
 from dgdeploy.runtime.server.served_model import ServedModel
-from dgdeploy.runtime.triton_config import DATATYPES, wire_shape
+from dgdeploy.runtime.triton.config import DATATYPES, wire_shape
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 

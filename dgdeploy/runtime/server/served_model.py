@@ -8,7 +8,7 @@ import numpy as np
 from dgdeploy.manifest import TensorSpec
 from dgdeploy.runtime.classifier import Classifier
 from dgdeploy.runtime.server.limits import Limits, Refusal
-from dgdeploy.runtime.triton_config import DATATYPES, VERSION, model_config, model_name, wire_shape
+from dgdeploy.runtime.triton.config import DATATYPES, VERSION, model_config, model_name, wire_shape
 
 
 class ServedModel:

@@ -7,7 +7,7 @@ from logging.handlers import BufferingHandler
 from typing import Any
 
 from dgdeploy.errors import DgdeployError
-from dgdeploy.runtime.cluster import (
+from dgdeploy.runtime.cluster.connection import (
     ATTEMPTS,
     SHARE_PATHS,
     Setting,
@@ -18,7 +18,7 @@ from dgdeploy.runtime.cluster import (
     result_of,
     this_worker,
 )
-from dgdeploy.runtime.cluster_plan import Share
+from dgdeploy.runtime.cluster.plan import Share
 from dgdeploy.workflows.sweep.cell import Cell, is_busy, run_cell
 from dgdeploy.workflows.sweep.folder import PLAN
 from dgdeploy.workflows.sweep.worker import outcome_of

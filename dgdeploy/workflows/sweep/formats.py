@@ -1,7 +1,7 @@
 """A sweep's table as text. Accuracies are percentages."""
 
 from dgdeploy.choices import TableFormat, require_choice
-from dgdeploy.runtime.prediction_files import csv_line, inert
+from dgdeploy.runtime.prediction.rows import csv_line, inert
 from dgdeploy.tables import format_table, latex_table, latex_text, markdown_table, markdown_text, printable
 from dgdeploy.workflows.sweep.papers import PrintedFigure
 from dgdeploy.workflows.sweep.table import Figure, PaperRow, Row, Table

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 
-from dgdeploy.runtime.cluster import connected
-from dgdeploy.runtime.cluster_plan import plan_workers, require_any_gpu
+from dgdeploy.runtime.cluster.connection import connected
+from dgdeploy.runtime.cluster.plan import plan_workers, require_any_gpu
 from dgdeploy.workflows.sweep.cell import Cell
 from dgdeploy.workflows.sweep.cluster import run_cells_on_cluster
 from dgdeploy.workflows.sweep.placement import plan_places, require_jobs, usable_devices

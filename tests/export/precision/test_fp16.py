@@ -8,7 +8,7 @@ from torch import nn
 from dgdeploy.errors import CheckFailedError
 from dgdeploy.export import Preprocessing, export_classifier
 from dgdeploy.nn import FrequencyNorm, create_model
-from dgdeploy.runtime.graph_edits import layer_of
+from dgdeploy.runtime.graph.edits import layer_of
 
 
 @pytest.mark.parametrize("lowering", ["closed-form", "matmul"])

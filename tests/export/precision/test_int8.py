@@ -14,7 +14,7 @@ from dgdeploy.export import Preprocessing, export_classifier
 from dgdeploy.export.precision.calibration import LEVELS, calibrate
 from dgdeploy.nn import create_model
 from dgdeploy.runtime.artifact import open_artifact
-from dgdeploy.runtime.int8_edits import drop_cpu_pairs, make_unsigned
+from dgdeploy.runtime.graph.int8 import drop_cpu_pairs, make_unsigned
 
 SIZE = Preprocessing(height=32, width=32, mean=(0.5,) * 3, std=(0.25,) * 3)
 

@@ -17,7 +17,7 @@ from dgdeploy.manifest import Preprocessing
 from dgdeploy.runtime import Classifier
 from dgdeploy.runtime.backends.pytorch import decoding
 from dgdeploy.runtime.decoders import loader_for
-from dgdeploy.runtime.prediction_files import read_file
+from dgdeploy.runtime.prediction.rows import read_file
 from tests.data.mutations import mutations
 from tests.runtime.simulated_machine import T4, machine, no_gpu
 

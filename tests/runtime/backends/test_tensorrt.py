@@ -9,7 +9,7 @@ import pytest
 from dgdeploy.errors import CheckFailedError, DgdeployError
 from dgdeploy.runtime import Session
 from dgdeploy.runtime.backends.tensorrt.backend import TensorRtBackend
-from dgdeploy.runtime.engine_record import read_record, sidecar_path
+from dgdeploy.runtime.stored.engine_record import read_record, sidecar_path
 from tests.runtime import graphs
 from tests.runtime.simulated_machine import RTX_4090, machine, no_gpu
 from tests.runtime.simulated_tensorrt import Like, simulated_tensorrt, trt

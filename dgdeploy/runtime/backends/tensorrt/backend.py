@@ -13,8 +13,8 @@ from dgdeploy.runtime.artifact import Artifact
 from dgdeploy.runtime.backends.base import Backend, Pending, Tensors
 from dgdeploy.runtime.backends.tensorrt.library import Library, open_library
 from dgdeploy.runtime.device import find_driver, gpu_at, gpu_index, require_driver_for
-from dgdeploy.runtime.engine_record import BatchProfile, EngineRecord, Target
 from dgdeploy.runtime.feeds import has_batch
+from dgdeploy.runtime.stored.engine_record import BatchProfile, EngineRecord, Target
 
 if TYPE_CHECKING:
     from dgdeploy.runtime.backends.cuda.lane import Layouts, Shapes

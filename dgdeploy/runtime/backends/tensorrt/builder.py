@@ -11,7 +11,7 @@ from dgdeploy.errors import DgdeployError
 from dgdeploy.files import write_bytes
 from dgdeploy.manifest import Record
 from dgdeploy.runtime.backends.tensorrt.library import Library
-from dgdeploy.runtime.engine_record import BatchProfile, Target
+from dgdeploy.runtime.stored.engine_record import BatchProfile, Target
 
 
 class BuildRequest(Record):

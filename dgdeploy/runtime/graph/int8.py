@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from dgdeploy.runtime.graph_edits import drop_unused, replace_nodes
+from dgdeploy.runtime.graph.edits import drop_unused, replace_nodes
 
 CPU_ONLY = "dgdeploy.cpu_only"  # marks the DQ of a pair that only a CPU needs
 UNSIGNED_ZERO = "dgdeploy.unsigned_zero"

@@ -15,8 +15,8 @@ from dgdeploy.data.discovery import expand, is_file
 from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import ClassifierInfo
 from dgdeploy.progress import progress
-from dgdeploy.runtime import prediction_files
-from dgdeploy.runtime.prediction_journal import Job, journal_path, open_journal
+from dgdeploy.runtime.prediction import rows
+from dgdeploy.runtime.prediction.journal import Job, journal_path, open_journal
 from dgdeploy.runtime.results import Prediction
 from dgdeploy.runtime.shift import ShiftCheck
 from dgdeploy.tables import printable
@@ -76,10 +76,10 @@ class PredictionJob:
                 done = journal.resume(self._job, self._paths, self.shift, self._classifier.info.classes)
                 log.info("Resuming %s after %d input(s)", out, done)
             else:
-                prediction_files.require_output(out, force=force)  # another command may have finished it since
+                rows.require_output(out, force=force)  # another command may have finished it since
                 journal.start(self._job)
             journal.record(self._with_progress(done), self.shift)
-            prediction_files.write_file(self._counted(journal.predictions()), out, self._job.top_k)
+            rows.write_file(self._counted(journal.predictions()), out, self._job.top_k)
 
     def _with_progress(self, done: int = 0, *, shown: bool = True) -> Iterator[Prediction]:
         with progress("Predicting", done=done, shown=shown) as advance:
@@ -109,8 +109,8 @@ class PredictionJob:
     def _wrote(self, out: Path) -> bool:
         sample: list[tuple[Path, dict[str, Any]]] = []
         written = out.stat().st_mtime
-        for path, row in zip_longest(self._paths, prediction_files.read_file(out)):
-            expected = prediction_files.stored_row(Prediction(str(path)), out, self._job.top_k)
+        for path, row in zip_longest(self._paths, rows.read_file(out)):
+            expected = rows.stored_row(Prediction(str(path)), out, self._job.top_k)
             if path is None or list(row) != list(expected) or row["path"] != expected["path"]:
                 return False
             if is_file(path) and written < path.stat().st_mtime <= time.time():  # a camera's clock may be ahead
@@ -121,8 +121,8 @@ class PredictionJob:
             if not row["error"] and len(sample) < ROWS_CHECKED_AGAIN:
                 sample.append((path, row))
         again = self._classifier.predict_files(path for path, _ in sample)
-        rows = (prediction_files.stored_row(prediction, out, 1) for prediction in again)
-        gaps = [_gap(now, then) for now, (_, then) in zip(rows, sample, strict=True)]
+        redone = (rows.stored_row(prediction, out, 1) for prediction in again)
+        gaps = [_gap(now, then) for now, (_, then) in zip(redone, sample, strict=True)]
         return not gaps or statistics.median(gaps) < SAME_CONFIDENCE  # the median lets a sign tie through
 
     def _is_on_its_side(self, row: dict[str, Any]) -> bool:
@@ -130,7 +130,7 @@ class PredictionJob:
         return above > -ROUNDING if row["label"] else above < ROUNDING
 
 
-def _gap(now: prediction_files.Row, then: dict[str, Any]) -> float:
+def _gap(now: rows.Row, then: dict[str, Any]) -> float:
     """Labels count too, since two models that are both sure have the same confidences."""
     if then["label"] and then["label"] != now["label"]:
         return 1

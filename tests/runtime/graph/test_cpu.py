@@ -11,8 +11,8 @@ from onnx.parser import parse_model
 
 from dgdeploy.data.patterns import generated_images
 from dgdeploy.runtime.backends.ort import OrtCpuBackend
-from dgdeploy.runtime.cpu_edits import fit_to_cpu
-from dgdeploy.runtime.cpu_edits.channels_last import keep_channels_last
+from dgdeploy.runtime.graph.cpu import fit_to_cpu
+from dgdeploy.runtime.graph.cpu.channels_last import keep_channels_last
 
 SHORTCUT = """<ir_version: 10, opset_import: ["" : 18]>
 shortcut (float[N, 2, {h}, {w}] x) => (float[N, {c}, {h}, {w}] y {also})

@@ -17,9 +17,9 @@ from dgdeploy.manifest import ClassifierInfo
 from dgdeploy.runtime.artifact import Artifact, open_artifact
 from dgdeploy.runtime.backends import BACKENDS
 from dgdeploy.runtime.classifier import Classifier
-from dgdeploy.runtime.cluster import SHARE_PATHS, Setting, connected, note_if_taken, reserving, this_worker
-from dgdeploy.runtime.cluster_plan import plan_workers, require_any_gpu
-from dgdeploy.runtime.cluster_pool import Pool
+from dgdeploy.runtime.cluster.connection import SHARE_PATHS, Setting, connected, note_if_taken, reserving, this_worker
+from dgdeploy.runtime.cluster.plan import plan_workers, require_any_gpu
+from dgdeploy.runtime.cluster.pool import Pool
 from dgdeploy.runtime.results import Prediction, require_top_k
 from dgdeploy.runtime.session import Session
 from dgdeploy.runtime.shift import ShiftCheck

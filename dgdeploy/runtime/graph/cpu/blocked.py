@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from dgdeploy.runtime.cpu_edits.editor import GraphEditor, ScaledSum
+from dgdeploy.runtime.graph.cpu.editor import GraphEditor, ScaledSum
 
 SMALLEST_SCALE = 1e-12  # one that is folded into a convolution is divided by again
 

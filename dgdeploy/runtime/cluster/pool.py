@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from dgdeploy.errors import DgdeployError
-from dgdeploy.runtime.cluster import ATTEMPTS, WorkerDiedError, first_finished, result_of
+from dgdeploy.runtime.cluster.connection import ATTEMPTS, WorkerDiedError, first_finished, result_of
 
 log = logging.getLogger(__name__)
 

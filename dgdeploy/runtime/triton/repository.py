@@ -15,7 +15,7 @@ from dgdeploy.runtime.build import DEFAULT_MAX_BATCH
 from dgdeploy.runtime.feeds import has_batch
 from dgdeploy.runtime.probe import probe_feeds
 from dgdeploy.runtime.session import Session
-from dgdeploy.runtime.triton_config import VERSION, Config, as_pbtxt, model_config, model_name
+from dgdeploy.runtime.triton.config import VERSION, Config, as_pbtxt, model_config, model_name
 from dgdeploy.tables import printable
 
 log = logging.getLogger(__name__)

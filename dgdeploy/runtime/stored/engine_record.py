@@ -13,7 +13,7 @@ from dgdeploy.errors import DgdeployError
 from dgdeploy.files import sole_writer
 from dgdeploy.manifest import FORMAT_VERSION, Manifest, Record, TensorSpec, parse_stored, stored_text
 from dgdeploy.runtime.device import Gpu
-from dgdeploy.runtime.pairs import FilePair, sha256
+from dgdeploy.runtime.stored.pairs import FilePair, sha256
 
 Builder = Literal["tensorrt", "tensorrt-rtx"]
 

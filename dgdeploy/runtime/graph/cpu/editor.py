@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
 
-from dgdeploy.runtime.graph_edits import drop_unused, replace_nodes
+from dgdeploy.runtime.graph.edits import drop_unused, replace_nodes
 
 ROUNDING = {"QuantizeLinear", "DequantizeLinear"}  # an export stores no shapes for these
 

@@ -7,9 +7,9 @@ wired as it expects.
 
 import onnx
 
-from dgdeploy.runtime.cpu_edits.blocked import keep_blocked
-from dgdeploy.runtime.cpu_edits.channels_last import keep_channels_last
-from dgdeploy.runtime.int8_edits import has_cpu_pairs, make_unsigned
+from dgdeploy.runtime.graph.cpu.blocked import keep_blocked
+from dgdeploy.runtime.graph.cpu.channels_last import keep_channels_last
+from dgdeploy.runtime.graph.int8 import has_cpu_pairs, make_unsigned
 
 
 def fit_to_cpu(model: onnx.ModelProto) -> None:

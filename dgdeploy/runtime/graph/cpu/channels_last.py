@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
-from dgdeploy.runtime.cpu_edits.editor import GraphEditor, ScaledSum
+from dgdeploy.runtime.graph.cpu.editor import GraphEditor, ScaledSum
 
 TO_LAST, TO_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 CONTRIB_DOMAIN = "com.microsoft"

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from dgdeploy.errors import DgdeployError
 from dgdeploy.runtime.artifact import open_artifact
-from dgdeploy.runtime.cluster import Setting
-from dgdeploy.runtime.cluster_plan import Machine, Share, plan_workers
-from dgdeploy.runtime.prediction_workers import Answer, Loading, Worker, _device_to_reserve, _taken
+from dgdeploy.runtime.cluster.connection import Setting
+from dgdeploy.runtime.cluster.plan import Machine, Share, plan_workers
+from dgdeploy.runtime.prediction.workers import Answer, Loading, Worker, _device_to_reserve, _taken
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 MODEL, IMAGES = FIXTURES / "format-2/int8.onnx", FIXTURES / "format-2/images"
 LOADING = Loading("auto", "auto", half=False, decode="cpu")
 MIXED = [Machine(0, 0), Machine(16, 0), Machine(32, 4), Machine(6, 1)]

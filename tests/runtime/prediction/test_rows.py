@@ -5,7 +5,7 @@ import re
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from dgdeploy.runtime.prediction_files import write_csv
+from dgdeploy.runtime.prediction.rows import write_csv
 from dgdeploy.runtime.results import Prediction
 
 NAMES = st.text('=+-@\t\r\n;," a1.', min_size=1, max_size=8)

@@ -1,4 +1,4 @@
-"""Joining a Ray cluster, and settling into one of its workers. Ray is imported only once a cluster is named."""
+"""Joining a Ray cluster, and settling into one of its workers."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from typing import Any
 from dgdeploy import __version__
 from dgdeploy.cores import use_at_most
 from dgdeploy.errors import DgdeployError
-from dgdeploy.runtime.cluster_plan import Machine, Share
+from dgdeploy.runtime.cluster.plan import Machine, Share
 
 log = logging.getLogger(__name__)
 

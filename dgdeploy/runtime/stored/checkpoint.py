@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import RUN_MANIFEST, RUN_WEIGHTS, Manifest, parse_stored, stored_text
-from dgdeploy.runtime.pairs import FilePair, sha256
+from dgdeploy.runtime.stored.pairs import FilePair, sha256
 
 NEXT_MANIFEST = "manifest.next.json"
 

@@ -1,0 +1,1 @@
+"""Edits to an ONNX graph in memory. Nothing here runs a model."""

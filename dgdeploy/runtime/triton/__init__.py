@@ -1,0 +1,1 @@
+"""Models as Triton describes and stores them."""
