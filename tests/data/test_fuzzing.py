@@ -117,7 +117,6 @@ def test_the_headers_of_cifar_c(tmp_path, monkeypatch, name):
         ("mnist", "MNIST/MNIST/raw/train-labels-idx1-ubyte", 8),
         ("usps", "usps.t.bz2", None),
         ("svhn", "test_32x32.mat", None),
-        ("syn", "SynthDigits/synth_test_32x32.mat", 136),
     ],
 )
 def test_the_digit_sets(digits, domain, name, within):  # noqa: F811

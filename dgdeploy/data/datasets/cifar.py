@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dgdeploy.data.datasets.torchvision_readers import cifar, reading
+from dgdeploy.data.datasets.damage import reading
+from dgdeploy.data.datasets.torchvision_readers import cifar
 from dgdeploy.data.discovery import entries
 from dgdeploy.data.samples import Dataset, ImageStack, Sample, in_order, stacked_samples
 from dgdeploy.errors import DgdeployError

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dgdeploy.data.datasets.matlab import matlab_array
 from dgdeploy.data.datasets.split_lists import read_entries
-from dgdeploy.data.datasets.torchvision_readers import idx_array, reading, require_published_svhn, svhn_images, usps
+from dgdeploy.data.datasets.torchvision_readers import idx_array, require_published_svhn, usps
 from dgdeploy.data.discovery import is_file, subfolders
 from dgdeploy.data.samples import Dataset, ImageStack, Sample, in_order, stacked_samples
 from dgdeploy.errors import DgdeployError
@@ -30,13 +31,15 @@ def _usps(file: Path, domain: str) -> list[Sample]:
     return _stacked(file, domain, np.array(labels), lambda _: images)
 
 
+def _matlab(file: Path, domain: str) -> list[Sample]:
+    labels = matlab_array(file, "y").ravel()
+    digits = np.where(labels == 10, 0, labels)  # SVHN writes the digit 0 as 10
+    return _stacked(file, domain, digits, lambda _: np.moveaxis(matlab_array(file, "X"), -1, 0))
+
+
 def _svhn(file: Path, domain: str) -> list[Sample]:
-    require_published_svhn(file)  # a damaged file can crash SciPy
-    return _stacked(file, domain, _matlab_digits(file), svhn_images)
-
-
-def _syn(file: Path, domain: str) -> list[Sample]:
-    return _stacked(file, domain, _matlab_digits(file), lambda _: np.moveaxis(_matlab_array(file, "X"), -1, 0))
+    require_published_svhn(file)
+    return _matlab(file, domain)
 
 
 def _mnist_m(file: Path, domain: str) -> list[Sample]:
@@ -55,7 +58,7 @@ DIGIT_SETS = {
     "mnist": DigitSet(_mnist, "train-images-idx3-ubyte", "t10k-images-idx3-ubyte", ("", ".gz")),
     "mnist_m": DigitSet(_mnist_m, "mnist_m_train_labels.txt", "mnist_m_test_labels.txt"),
     "svhn": DigitSet(_svhn, "train_32x32.mat", "test_32x32.mat"),
-    "syn": DigitSet(_syn, "synth_train_32x32.mat", "synth_test_32x32.mat"),
+    "syn": DigitSet(_matlab, "synth_train_32x32.mat", "synth_test_32x32.mat"),
     "usps": DigitSet(_usps, "usps.bz2", "usps.t.bz2"),
 }
 
@@ -104,15 +107,3 @@ def _images(file: Path, read: Callable[[Path], np.ndarray], count: int) -> np.nd
     if len(images) != count:
         raise DgdeployError(f"{file} has {len(images)} images for {count} labels", "Download it again.")
     return images
-
-
-def _matlab_digits(file: Path) -> np.ndarray:
-    labels = _matlab_array(file, "y").ravel()
-    return np.where(labels == 10, 0, labels)  # SVHN writes the digit 0 as 10
-
-
-def _matlab_array(file: Path, name: str) -> np.ndarray:
-    with reading(file):
-        from scipy.io import loadmat, matlab
-    with reading(file, matlab.MatReadError):
-        return loadmat(file, variable_names=[name])[name]

@@ -2,27 +2,12 @@
 
 import gzip
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dgdeploy.data.datasets.damage import DAMAGE
-from dgdeploy.errors import DgdeployError, first_line
-
-
-@contextmanager
-def reading(path: Path, *more_damage: type[Exception]) -> Iterator[None]:
-    damage: tuple[type[Exception], ...] = (*DAMAGE, *more_damage)
-    try:
-        yield
-    except ImportError as error:
-        raise DgdeployError(f"Reading {path} needs {error.name}", "Install the full dgdeploy package.") from error
-    except damage as error:
-        reason = first_line(error).partition(". You can use download")[0]
-        raise DgdeployError(f"{path} is not as it was published ({reason})", "Download it again.") from error
+from dgdeploy.data.datasets.damage import reading
 
 
 def cifar(folder: Path, reader: str, *, train: bool) -> tuple[list[Path], np.ndarray, list[int], list[str]]:
@@ -48,12 +33,6 @@ def require_published_svhn(file: Path) -> None:
         *_, checksum = _datasets().SVHN.split_list[file.name.partition("_")[0]]
         if not _datasets().utils.check_integrity(file, checksum):
             raise ValueError("its checksum differs")
-
-
-def svhn_images(file: Path) -> np.ndarray:
-    with reading(file):
-        data = _datasets().SVHN(file.parent, split=file.name.partition("_")[0], download=False)
-    return data.data.transpose(0, 2, 3, 1)
 
 
 def usps(file: Path) -> tuple[np.ndarray, list[int]]:
