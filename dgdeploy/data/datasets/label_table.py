@@ -9,7 +9,7 @@ from pathlib import Path
 from dgdeploy.data.datasets.listings import each_once, listed_path
 from dgdeploy.data.discovery import is_file
 from dgdeploy.data.samples import Dataset, Sample, canonical, in_order, require_one_spelling
-from dgdeploy.data.text_files import read_lines
+from dgdeploy.data.text_files import NotUnicodeError, read_lines
 from dgdeploy.errors import DgdeployError, first_line, listing
 from dgdeploy.tables import printable
 
@@ -22,7 +22,7 @@ FAILED_FORMULA = re.compile(r"#(N/A|NV|[A-Z]{3,}[!?]|DIV/0!)")  # as a spreadshe
 
 def read_label_table(file: Path) -> Dataset:
     try:
-        samples = each_once(_samples(file), file)
+        samples = each_once(_decoded_samples(file), file)
     except csv.Error as error:
         raise DgdeployError(f"{file} is not valid CSV ({first_line(error)})", "Check its quotation marks.") from error
     if not samples:
@@ -36,8 +36,29 @@ def read_label_table(file: Path) -> Dataset:
     return Dataset(in_order(sample.domain for sample in samples), samples)
 
 
-def _samples(file: Path) -> Iterator[Sample]:
-    lines = read_lines(file)
+def _decoded_samples(file: Path) -> list[Sample]:
+    try:
+        return list(_samples(read_lines(file), file))
+    except NotUnicodeError:
+        samples = list(_samples(read_lines(file, "cp1252"), file))  # Excel's plain CSV, in western languages
+        if _unproven_letters(samples, file):
+            raise
+        return samples
+
+
+def _unproven_letters(samples: Sequence[Sample], file: Path) -> set[str]:
+    """The letters past ASCII that might stand for others, since no image was found by a path that has them."""
+    used: set[str] = set()
+    proven: set[str] = set()
+    for sample in samples:
+        path = canonical(str(sample.path).removeprefix(str(file.parent)))
+        used.update(path, sample.label, sample.domain.removeprefix(canonical(file.stem)))
+        if is_file(sample.path):
+            proven.update(path)
+    return {letter for letter in used - proven if not letter.isascii()}
+
+
+def _samples(lines: Sequence[str], file: Path) -> Iterator[Sample]:
     header_line, delimiter, header = _header(lines, file)
     if unused := [name for name in header if name and name not in COLUMNS]:  # one may be a misnamed domain or group
         log.info("Not using these columns of %s: %s", file, printable(listing(unused)))

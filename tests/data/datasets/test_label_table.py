@@ -75,7 +75,7 @@ def test_a_faulty_table_is_refused(read, text, message):
         read(text)
 
 
-def test_an_encoding_is_read_only_if_the_file_states_it(read):
+def test_an_encoding_is_never_guessed(read):
     for encoding in ("utf-16-le", "utf-16-be"):
         assert read("\ufeffpath\tlabel\r\nin/a.png\tcafé", encoding) == [("in/a.png", "café", "labels", "")]
     assert read("path,label\nin/a.png,cafe", "cp1252") == [("in/a.png", "cafe", "labels", "")]
@@ -83,6 +83,39 @@ def test_an_encoding_is_read_only_if_the_file_states_it(read):
         read("path,label\nin/a.png,café", "cp1252")
     with pytest.raises(DgdeployError, match="CSV UTF-8"):
         read("path,label\nin/a.png,cat", "utf-16-le")
+
+
+def test_windows_1252_is_read_where_the_paths_prove_it(read):
+    assert read("Étude;\r\npath;label;group\r\nin\\a.png;cat;Müller", "cp1252") == [
+        ("in/a.png", "cat", "labels", "Müller")
+    ]
+    [(path, *names)] = read("path;label;domain\r\nin\\é.png;café;été", "cp1252")
+    assert (read.folder / path).is_file() and names == ["café", "été", ""]
+
+
+@pytest.mark.parametrize(
+    ("rows", "encoding"),
+    [
+        ("in/é.png,koń,a", "cp1250"),
+        ("in/é.png,cat,Łeba", "cp1250"),
+        ("in/a.png,cat,a\nin/кот.png,cat,a", "cp1251"),
+        ("in/é.png,café,a", "mac-roman"),
+        ("in/a.png,猫,a", "shift-jis"),
+    ],
+)
+def test_other_code_pages_are_not_taken_for_it(read, rows, encoding):
+    with pytest.raises(DgdeployError, match="CSV UTF-8"):
+        read(f"path,label,domain\n{rows}", encoding)
+
+
+def test_the_tables_own_place_proves_nothing(tmp_path):
+    (folder := tmp_path / "año").mkdir()
+    (folder / "a.png").touch()
+    (folder / "año.csv").write_text("Étude\npath,label\na.png,cat", "cp1250")
+    assert read_dataset(folder / "año.csv").domains == ["año"]
+    (folder / "año.csv").write_text("path,label\na.png,koń", "cp1250")
+    with pytest.raises(DgdeployError, match="CSV UTF-8"):
+        read_dataset(folder / "año.csv")
 
 
 def test_excels_unicode_text_is_a_table(read):
