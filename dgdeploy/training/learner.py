@@ -2,7 +2,6 @@
 
 import copy
 import math
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,6 +33,7 @@ class Learner:
         self.classifier.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         _seed_step(recipe.seed, recipe.steps)
         self.method = METHODS[recipe.method](self.classifier, recipe).to(device)
+        self.method.team = team
         # What is validated and saved: the network itself, or the running average of its weights.
         self.deployed = ImageClassifier(copy.deepcopy(network) if recipe.average_from < 1 else network, preprocessing)
         self.deployed.to(device)
@@ -90,9 +90,8 @@ class Learner:
 
     def pool_statistics(self) -> None:
         """Average the norms' running statistics over the team. Each process has tracked those of its own images."""
-        buffers = self.network.named_buffers(), self.deployed.network.named_buffers()
-        networks = buffers[:1] if self.deployed.network is self.network else buffers
-        self.team.average([tensor for name, tensor in chain(*networks) if name.endswith(RUNNING_STATISTICS)])
+        buffers = nn.ModuleList([self.network, self.deployed.network]).named_buffers()  # which lists each once
+        self.team.average([tensor for name, tensor in buffers if name.endswith(RUNNING_STATISTICS)])
 
     @torch.no_grad()
     def outputs(self, pixels: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,19 +5,20 @@ import torch
 from dgdeploy.manifest import Preprocessing
 from dgdeploy.nn import create_model
 from dgdeploy.training import load_recipe
+from dgdeploy.training.distributed.team import ALONE
 from dgdeploy.training.learner import Learner
 from tests.conftest import TINY_RECIPE
 
 LABELS = torch.tensor([0, 1, 2, 0])
 
 
-def make_learner(device="cpu", **settings):
+def make_learner(device="cpu", team=ALONE, **settings):
     recipe = load_recipe(**TINY_RECIPE | {"mixed_precision": False} | settings)
     torch.manual_seed(0)
     network = create_model(recipe.backbone, recipe.norm, 3, image_size=recipe.image_size)
     height, width = recipe.image_size
     preprocessing = Preprocessing(height=height, width=width, mean=(0.5,) * 3, std=(0.25,) * 3)
-    return Learner(network, preprocessing, recipe, torch.device(device))
+    return Learner(network, preprocessing, recipe, torch.device(device), team)
 
 
 def pixels(side=32, seed=0):

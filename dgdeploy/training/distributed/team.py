@@ -43,11 +43,20 @@ class Team:
         return np.resize(indices, (self.size, -(-len(indices) // self.size)))[self.rank]
 
     def gathered(self, rows: Tensor) -> Tensor:
-        """Every process's rows, in order of rank. They are on the CPU, and of one shape."""
+        """Every process's rows, in order of rank. They are of one shape."""
         if not self.group:
             return rows
         parts = [torch.empty_like(rows) for _ in range(self.size)]
         dist.all_gather(parts, rows, self.group)
+        return torch.cat(parts)
+
+    def gathered_for_loss(self, rows: Tensor) -> Tensor:
+        """For a loss that compares all rows with one another, so that the team's mean gradient is that loss's own."""
+        if not self.group:
+            return rows
+        fixed = rows.detach().contiguous()
+        parts = list(self.gathered(fixed).chunk(self.size))
+        parts[self.rank] = fixed + (rows - fixed) * self.size  # only this process has their gradient
         return torch.cat(parts)
 
     def average(self, tensors: Sequence[Tensor]) -> None:

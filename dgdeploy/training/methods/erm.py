@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dgdeploy.nn.image_classifier import ImageClassifier
+from dgdeploy.training.distributed.team import ALONE
 from dgdeploy.training.recipe import Recipe
 
 
@@ -16,6 +17,7 @@ class Erm(nn.Module):
     def __init__(self, classifier: ImageClassifier, recipe: Recipe) -> None:
         super().__init__()
         self.recipe = recipe
+        self.team = ALONE  # the processes that have the rest of the batch
         self.figures: dict[str, Tensor] = {}  # of the last step, for the metrics log
 
     @property

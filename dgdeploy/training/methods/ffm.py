@@ -49,4 +49,5 @@ class Ffm(Erm):
     def _logits_and_contrast(self, classifier: ImageClassifier, views: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         with self.features.inside(classifier.network):
             logits, features = classifier(views)
+        features, labels = self.team.gathered_for_loss(features.float()), self.team.gathered(labels)
         return logits, supervised_contrastive(features, labels, self.recipe.ffm_temperature)

@@ -7,6 +7,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from safetensors.torch import save
@@ -15,6 +16,7 @@ from dgdeploy.cli import main
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import digest
 from dgdeploy.training.distributed.joining import joined
+from dgdeploy.training.distributed.team import ALONE
 from dgdeploy.training.learner import Learner
 from dgdeploy.training.loop import Loop
 from dgdeploy.training.methods import METHODS
@@ -56,11 +58,10 @@ def one_step():
     """The weight after a step whose gradient is 1 here and 3 there, beside a layer that is never called."""
     with joined() as team:
         layers = torch.nn.ParameterList([torch.zeros(1), torch.zeros(1)])
-        student = make_learner(momentum=0.5, weight_decay=0)
+        student = make_learner(team=team, momentum=0.5, weight_decay=0)
         optimiser = Optimiser(layers, student.recipe, student.device, team, scales_loss=False)
         for _ in range(2):
             optimiser.descend(layers[0].sum() * (1 + 2 * RANK), 1)
-        student.team = team
         loss = student.learn(0, pixels(), LABELS).item()  # of the same images in each process
         before = student.network.bn1.running_var[0].item()
         student.pool_statistics()
@@ -71,6 +72,22 @@ def one_step():
         }
 
 
+def gradient_error(method):
+    """How far the team's gradient is from the whole batch's. LeNet has no batch statistics."""
+    views = torch.randn(2, len(LABELS), 3, 32, 32, generator=torch.Generator().manual_seed(0))
+
+    def gradient(team):
+        student = make_learner(team=team, method=method, backbone="lenet5", norm="none", randconv_views=2)
+        own = team.share_of(np.arange(len(LABELS)))
+        loss = student.method.eval().loss(student.classifier, views[:, own].flatten(0, 1), LABELS[own].repeat(2))
+        student._optimiser.descend(loss, 0)
+        return torch.cat([parameter.grad.flatten() for parameter in student.network.parameters()])
+
+    with joined() as team:
+        shared, whole = gradient(team), gradient(ALONE)
+    return ((shared - whole).norm() / whole.norm()).item()
+
+
 def run_command(*arguments):
     sys.argv = ["dgdeploy", *arguments]
     main()
@@ -78,6 +95,7 @@ def run_command(*arguments):
 
 seen = {"one step": one_step()}
 for number, (method, settings) in enumerate(SETTINGS.items()):
+    seen[f"gradient {method}"] = gradient_error(method)
     seen[f"whole {method}"] = attempt(f"whole {method}", **settings)
     with out_of_memory_on(number % 2):
         seen[f"broken {method}"] = attempt(f"resumed {method}", **settings)

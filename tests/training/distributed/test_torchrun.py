@@ -55,6 +55,11 @@ def test_a_step_follows_the_mean_gradient(launch):
     assert [each["weight"] for each in launch.seen["one step"]] == [-2 * (1.5 + 1.75)] * 2  # two Nesterov steps
 
 
+@each_method
+def test_the_gradient_is_that_of_the_whole_batch(launch, method):
+    assert max(launch.seen[f"gradient {method}"]) < 1e-4
+
+
 def test_each_process_augments_in_its_own_way_and_statistics_are_averaged(launch):
     first, second = launch.seen["one step"]
     assert first["loss"] != second["loss"]
