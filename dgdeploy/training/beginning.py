@@ -6,7 +6,9 @@ from contextlib import ExitStack
 from safetensors.torch import load, save
 from torch import Tensor
 
-from dgdeploy.data.run_images import RunImages
+from dgdeploy.data.run_images import RunImages, read_run_images
+from dgdeploy.errors import DgdeployError
+from dgdeploy.runtime.stored.checkpoint import read_checkpoint
 from dgdeploy.training.distributed.team import Team
 from dgdeploy.training.learner import Learner
 from dgdeploy.training.recipe import Recipe
@@ -31,10 +33,11 @@ class Beginning:
             run.reopen(recipe)
         elif resume:
             log.warning("There is no run in %s to resume, so a new one starts", run.path)
+        self.resumed_digest = read_run_images(run.home).digest if self._resuming else ""
         self._result = run.result() if self._resuming else None
         self._checkpoint = run.load_state() if self._resuming and not self._result else None
         if self._checkpoint and self._checkpoint[1].validations:
-            run.require_whole_model()  # which may stay the best to the end
+            read_checkpoint(run.home)  # refuses a damaged model, which might stay the best to the end
 
     @property
     def needs_weights(self) -> bool:
@@ -48,7 +51,8 @@ class Beginning:
         if not self._resuming:
             run.start(self._recipe, images)
             return History()
-        run.require_same_images(images)
+        if images.digest != self.resumed_digest:
+            raise self._other_images()
         if self._result:
             log.info("%s had already finished", run.path)
             run.drop_state()
@@ -57,12 +61,18 @@ class Beginning:
             return History()
         (state, history), self._checkpoint = self._checkpoint, None
         if any(name in state and not state[name].equal(mark) for name, mark in pixel_mark.items()):
-            raise run.other_images()
+            raise self._other_images()
         try:
             learner.restore(state)
         except (KeyError, RuntimeError) as error:
             raise damaged_state(run.home / STATE) from error
         return history
+
+    def _other_images(self) -> DgdeployError:
+        return DgdeployError(
+            f"{self._run.path} was started on other images",
+            "Resume with the same data and domains, or choose another --out.",
+        )
 
 
 def shared_beginning(team: Team, learner: Learner, begun: History | TrainingResult) -> History | TrainingResult:

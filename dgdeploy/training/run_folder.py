@@ -10,11 +10,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from dgdeploy.data.run_images import RUN_IMAGES, RUN_MARKER, RunImages, read_run_images
+from dgdeploy.data.run_images import RUN_IMAGES, RUN_MARKER, RunImages
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import require_writable_parent, write_bytes, write_text
 from dgdeploy.manifest import RUN_MANIFEST, RUN_WEIGHTS, Manifest, parse_stored, read_stored_text
-from dgdeploy.runtime.stored.checkpoint import NEXT_MANIFEST, read_checkpoint, settle_checkpoint, write_checkpoint
+from dgdeploy.runtime.stored.checkpoint import NEXT_MANIFEST, settle_checkpoint, write_checkpoint
 from dgdeploy.training.recipe import Recipe, load_recipe
 from dgdeploy.training.records import History, TrainingResult, Validation
 from dgdeploy.training.replacement import CANDIDATE, replace_with_candidate, settle_replacement
@@ -55,19 +55,6 @@ class RunFolder:
                     f"{self.path} was started with {key}={getattr(stored, key)}, not {value}",
                     f"Resume with --recipe {self.path / RECIPE}, or choose another --out.",
                 )
-
-    def require_same_images(self, images: RunImages) -> None:
-        if read_run_images(self.home).digest != images.digest:
-            raise self.other_images()
-
-    def other_images(self) -> DgdeployError:
-        return DgdeployError(
-            f"{self.path} was started on other images",
-            "Resume with the same data and domains, or choose another --out.",
-        )
-
-    def require_whole_model(self) -> None:
-        read_checkpoint(self.home)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -4,31 +4,26 @@ import logging
 import os
 from collections.abc import Collection
 from contextlib import ExitStack, closing, nullcontext
-from dataclasses import replace
 from pathlib import Path
 
 import torch
-from timm.data import resolve_model_data_config
-from torch import nn
 
 from dgdeploy.choices import Layout
-from dgdeploy.data.bit_depth import usual_bit_depth
-from dgdeploy.errors import DgdeployError, first_line, listing
-from dgdeploy.manifest import Architecture, ClassifierInfo, Manifest, Preprocessing, versions_of
-from dgdeploy.nn.backbones import create_model, resolve_backbone
 from dgdeploy.training import augment
 from dgdeploy.training.allocator import keeping_freed_memory
 from dgdeploy.training.beginning import Beginning, shared_beginning
 from dgdeploy.training.board import Board, require_tensorboard
 from dgdeploy.training.distributed.joining import joined
 from dgdeploy.training.hardware import training_device
-from dgdeploy.training.image_store import ImageStore, pixel_mark
+from dgdeploy.training.image_store import pixel_mark
 from dgdeploy.training.learner import Learner
 from dgdeploy.training.loop import Loop
+from dgdeploy.training.model import checked_network, manifest_for, preprocessing_for
+from dgdeploy.training.reading import read_images
 from dgdeploy.training.recipe import Recipe
 from dgdeploy.training.records import History, TrainingResult
 from dgdeploy.training.run_folder import BOARD, SETTINGS_THAT_LEAVE_WEIGHTS_ALONE, RunFolder
-from dgdeploy.training.split import Split, require_trainable, split_data
+from dgdeploy.training.split import Split, split_data
 
 log = logging.getLogger(__name__)
 
@@ -65,11 +60,11 @@ def train(
             Path(data), recipe, targets=targets, sources=sources, layout=layout, val=val_folder, val_domain=val_domain
         )
         network = checked_network(recipe, len(split.classes), needs_weights=bool(beginning and beginning.needs_weights))
-        preprocessing = _preprocessing(network, recipe, split)
+        preprocessing = preprocessing_for(network, recipe, split)
         learner = Learner(network, preprocessing, recipe.for_images(len(split.training)), processor, team)
         log.info("%s\nAugmentation: %s", split.table(), augment.describe(recipe))
-        training, validation = _read_images(split, preprocessing, recipe)
-        split = replace(split, training=training.samples, validation=validation.samples)
+        resumed_digest = team.from_leader(beginning.resumed_digest.encode() if beginning else b"").decode()
+        split, training, validation = read_images(split, preprocessing, recipe, resumed_digest)
         images, mark = split.run_images(), pixel_mark(training, validation)
         team.require_same(_must_agree(learner, split, images.digest, mark), SAME_EVERYWHERE)
 
@@ -77,7 +72,7 @@ def train(
         if isinstance(begun, TrainingResult):
             return begun
         _announce(learner, begun.step)
-        loop = Loop(learner, training, validation, run, _manifest(split, preprocessing, recipe))
+        loop = Loop(learner, training, validation, run, manifest_for(split, preprocessing, recipe))
         board = held.enter_context(closing(Board(run.path / BOARD, begun.step))) if tensorboard and team.leads else None
         with keeping_freed_memory() if processor.type == "cpu" else nullcontext():
             result = loop.run(begun, board)
@@ -102,63 +97,3 @@ def _announce(learner: Learner, step: int) -> None:
     number_type = str(learner.half_type or torch.float32).removeprefix("torch.")
     shares = f", in {size} processes with {recipe.batch_size // size} images each" * (size > 1)
     log.info("Training %s on %s in %s, from step %d%s", what, learner.device, number_type, step, shares)
-
-
-def checked_network(recipe: Recipe, class_count: int, *, needs_weights: bool) -> nn.Module:
-    torch.manual_seed(recipe.seed)
-    network = create_model(
-        recipe.backbone,
-        recipe.norm,
-        class_count,
-        pretrained=recipe.pretrained and needs_weights,
-        weights=recipe.weights if recipe.weights and needs_weights else None,
-        image_size=recipe.image_size,
-    )
-    try:
-        with torch.no_grad():
-            network.eval()(torch.zeros(1, 3, *recipe.image_size))
-    except (DgdeployError, RuntimeError, ValueError, AssertionError) as error:  # timm asserts what it needs of the size
-        reason = error.cause if isinstance(error, DgdeployError) else first_line(error)
-        raise DgdeployError(
-            "The image size {}x{} does not suit {} with norm {} ({})".format(
-                *recipe.image_size, recipe.backbone, recipe.norm, reason
-            ),
-            "Use a larger --image-size, such as 224.",
-        ) from error
-    return network
-
-
-def _preprocessing(network: nn.Module, recipe: Recipe, split: Split) -> Preprocessing:
-    config = resolve_model_data_config(network)
-    height, width = recipe.image_size
-    depth = max(recipe.bit_depth, usual_bit_depth([sample.source for sample in split.training]))
-    if depth > 8:
-        log.info("Reading 16-bit files as %d-bit data (bit_depth=%d)", depth, depth)
-    return Preprocessing(height=height, width=width, mean=config["mean"], std=config["std"], bit_depth=depth)
-
-
-def _read_images(split: Split, preprocessing: Preprocessing, recipe: Recipe) -> tuple[ImageStore, ImageStore]:
-    height, width = augment.stored_size(recipe)
-    budget = recipe.cache_gb * 1e9
-    training = ImageStore(
-        split.training, preprocessing.model_copy(update={"height": height, "width": width}), budget, "training"
-    )
-    validation = ImageStore(split.validation, preprocessing, budget - training.cached_bytes, "validation")
-    readable = replace(split, training=training.samples, validation=validation.samples)
-    if lost := [name for name in split.classes if name not in readable.classes]:
-        raise DgdeployError(
-            f"No training image of the class {listing(lost)} can be read", "Replace them, or remove it."
-        )
-    require_trainable(readable)
-    return training, validation
-
-
-def _manifest(split: Split, preprocessing: Preprocessing, recipe: Recipe) -> Manifest:
-    info = ClassifierInfo(
-        classes=split.classes,
-        preprocessing=preprocessing,
-        source_domains=split.sources,
-        target_domains=split.targets,
-        architecture=Architecture(backbone=resolve_backbone(recipe.backbone), norm=recipe.norm),
-    )
-    return Manifest(kind="classifier", versions=versions_of("torch", "timm", "pillow"), classifier=info)

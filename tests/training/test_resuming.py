@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+from unittest import mock
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from safetensors.torch import save_file
 from dgdeploy.errors import CheckFailedError, DgdeployError
 from dgdeploy.training import loop
 from dgdeploy.training.run_folder import RunFolder
+from tests.image_files import forms
 from tests.images import snapshot
 from tests.training.runs import after_step, outcome, train_briefly, train_until
 
@@ -52,6 +54,19 @@ def test_a_state_without_checksums_resumes_to_the_same_weights(tiny_data, run, t
     store_as_0_2_did(run)
     train_briefly(tiny_data, run, resume=True)
     train_briefly(tiny_data, tmp_path / "whole")
+    assert outcome(run) == outcome(tmp_path / "whole")
+
+
+def test_a_run_that_could_not_read_heic_goes_on_without_it(tiny_data, tmp_path):
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    for index in range(8):
+        (data / f"day/bars/{index}.jpg").write_bytes(forms()["really a heic.jpg"].content)
+    with mock.patch("pillow_heif.HeifImageFile", side_effect=OSError):
+        run = train_until(3, data, tmp_path / "run")
+        train_briefly(data, tmp_path / "whole")
+    store_as_0_2_did(run)
+    train_until(5, data, run, resume=True)
+    train_briefly(data, run, resume=True)
     assert outcome(run) == outcome(tmp_path / "whole")
 
 
