@@ -20,14 +20,13 @@ from dgdeploy.commands import (
     train,
     triton,
 )
-from dgdeploy.commands.messages import run_explaining_errors
+from dgdeploy.commands.ending import run_explaining_errors
 
 app = typer.Typer(
     help="Train classifiers for unseen domains, export them or any torch.fft model, prove parity, and predict.",
-    no_args_is_help=True,
+    epilog="Start with `dgdeploy demo`. `dgdeploy COMMAND --help` has an example of each command.",
     add_completion=False,
     rich_markup_mode=None,  # importing rich would double the time that --help takes
-    pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
@@ -57,7 +56,7 @@ def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
 ) -> None:
-    pass
+    """`ending.py` reads --debug. It is here to be listed."""
 
 
 def main() -> None:

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated
 
 import typer
 
@@ -9,27 +9,39 @@ from dgdeploy.commands.output import print_json, print_table
 
 
 def bench(
-    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="Run folders, .onnx or .engine files.")],
+    models: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="MODEL",
+            help="A run folder, an .onnx file or an .engine file. Several take turns, to compare fairly.",
+        ),
+    ],
     batch_sizes: Annotated[
-        list[int] | None, typer.Option("--batch-size", min=1, metavar="N", help="Repeatable.  [default: 1 and 32]")
+        list[int] | None,
+        typer.Option("--batch-size", min=1, metavar="N", help="Images per batch. Repeatable.  [default: 1 and 32]"),
     ] = None,
     seconds: Annotated[float, typer.Option(min=0, max=3600, metavar="S", help="For each model and batch size.")] = 2,
     data: Annotated[
-        Path | None, typer.Option("--data", metavar="DATA", help="Labelled images, to measure accuracy too.")
+        Path | None,
+        typer.Option(
+            "--data", metavar="DATA", help="Images to check the model on. They need labels, and give its accuracy."
+        ),
     ] = None,
     domain: options.Domains = None,
     layout: options.DataLayout = None,
     report: options.Report = None,
     backends: Annotated[
         list[str] | None,
-        typer.Option("--backend", metavar="|".join(get_args(BackendName)), help="Repeatable.  [default: auto]"),
+        typer.Option(
+            "--backend", metavar=options.one_of(BackendName), help="What runs the model. Repeatable.  [default: auto]"
+        ),
     ] = None,
     device: options.Device = "auto",
     half: options.Half = False,
     as_json: options.Json = False,
     force: options.Force = False,
 ) -> None:
-    """Measure latency and throughput on generated inputs. Several models take turns, so that they compare fairly.
+    """Measure latency and throughput on generated inputs.
 
     \b
     Example:

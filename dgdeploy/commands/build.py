@@ -1,10 +1,11 @@
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dgdeploy.choices import BuilderName
-from dgdeploy.commands.options import Force, Json
+from dgdeploy.commands import options
 from dgdeploy.commands.output import print_json, print_lines
 
 
@@ -12,21 +13,34 @@ def build(
     model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="An ONNX file.")],
     out: Annotated[Path, typer.Option(metavar="MODEL.engine", help="The engine; MODEL.engine.json goes beside it.")],
     backend: Annotated[
-        BuilderName, typer.Option(help="auto: tensorrt if it is installed and there is a GPU, else tensorrt-rtx.")
+        BuilderName,
+        typer.Option(
+            metavar=options.one_of(BuilderName),
+            help="What runs the model. auto: tensorrt if it is installed and there is a GPU, else tensorrt-rtx.",
+        ),
     ] = "auto",
     opt_batch: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The batch size to tune for.  [default: 32]")
     ] = None,
     max_batch: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Larger batches are split to this size.  [default: 64]")
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="The largest batch to run at once. Larger ones are split.  [default: 64]"
+        ),
     ] = None,
     device: Annotated[
-        str, typer.Option(metavar="auto|cpu|cuda[:N]", help="The GPU to build for and check on. cpu: use none.")
+        str,
+        typer.Option(
+            metavar=options.DEVICES, help="Where it runs. This GPU is built for and checked on; cpu uses none."
+        ),
     ] = "auto",
-    force: Force = False,
-    as_json: Json = False,
+    as_json: options.Json = False,
+    force: options.Force = False,
 ) -> None:
-    """Build a TensorRT engine from an ONNX file, in the precision that the file has.
+    """Build a TensorRT engine from an ONNX file.
+
+    It has the file's precision. It is checked on the probe, a few inputs and answers that an export carries: now if
+    there is a GPU, and whenever it is loaded. tensorrt-rtx builds without a GPU.
 
     \b
     Example:
@@ -42,4 +56,5 @@ def build(
         return
     batches = f"batches of {record.batch.min} to {record.batch.max}" if record.batch else "a fixed batch"
     wrote = f"Wrote {out} and {out.name}.json: {decimal(record.engine.size)}, {batches}."
-    print_lines([wrote, f"Probe: {record.check_status}."])
+    parity = shlex.join(["dgdeploy", "parity", str(model), str(out)])
+    print_lines([wrote, f"Probe: {record.check_status}.", f"For the full check, run this on the GPU: {parity}"])

@@ -6,8 +6,9 @@ import typer
 
 from dgdeploy.commands import options
 from dgdeploy.commands.evaluate import print_evaluation
-from dgdeploy.commands.output import print_json, print_table
+from dgdeploy.commands.output import print_json, print_lines, print_table
 from dgdeploy.commands.parity import print_report
+from dgdeploy.commands.torchrun import require_one_process
 
 
 def demo(
@@ -22,6 +23,7 @@ def demo(
     Example:
       dgdeploy demo --out /tmp/demo
     """
+    require_one_process("demo", "Start it alone.")
     from dgdeploy.workflows.demo import REPORT, TIMED_BATCH, run_demo
 
     result = run_demo(out, device=device, force=force)
@@ -34,9 +36,7 @@ def demo(
         print()
         speeds = [(name, f"{speed:,.0f}") for name, speed in result.images_per_second.items()]
         print_table(["runtime", f"images/s at batch {TIMED_BATCH}"], speeds)
-        print()
-        print(f"The data, the run, the ONNX file{', the engine' * bool(result.engine)} and the labels are in {out}.")
-        print(f"Open {out / REPORT} to see where the model fails.")
-        for step in result.skipped:
-            print(f"Skipped: {step}")
+        made = f"The data, the run, the ONNX file{', the engine' * bool(result.engine)} and the labels are in {out}."
+        skipped = [f"Skipped: {step}" for step in result.skipped]
+        print_lines(["", made, f"Open {out / REPORT} to see where the model fails.", *skipped])
     raise typer.Exit(0 if result.parity.passed else 1)

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from dgdeploy.commands.options import Device, Json
+from dgdeploy.commands import options
 from dgdeploy.commands.output import print_json, print_table
 
 
@@ -10,10 +10,12 @@ def doctor(
     self_test: Annotated[
         bool, typer.Option("--self-test", help="Also run a small model through each installed backend.")
     ] = False,
-    device: Device = "auto",
-    as_json: Json = False,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
 ) -> None:
-    """Report the GPU, the driver and each backend, with the fix for each problem. Exits 1 if there is one.
+    """Report the GPU, the driver and each backend.
+
+    Each problem comes with its fix, and makes the exit status 1.
 
     \b
     Example:

@@ -17,7 +17,7 @@ SHOWN_MISTAKES = 5
 
 def evaluate(
     model: options.Model,
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="Labelled images, in any form that train reads.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="Labelled images. Any form that train reads will do.")],
     domain: options.Domains = None,
     layout: options.DataLayout = None,
     corruptions: Annotated[
@@ -26,7 +26,12 @@ def evaluate(
     corruption_images: Annotated[
         int | None, typer.Option(min=1, metavar="N", help=f"Try them on N images.  [default: {CORRUPTION_IMAGES}]")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the corruptions and the report's t-SNE.")] = 0,
+    seed: Annotated[
+        int,
+        typer.Option(
+            min=0, metavar="N", help="Seeds all that is random. That is the corruptions and the report's t-SNE."
+        ),
+    ] = 0,
     report: options.Report = None,
     batch_size: options.BatchSize = None,
     backend: options.Backend = "auto",

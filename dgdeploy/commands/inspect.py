@@ -1,15 +1,17 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dgdeploy.commands.options import Force, Json, Model, Report
+from dgdeploy.commands import options
 from dgdeploy.commands.output import print_json, print_table
 from dgdeploy.errors import listing
 
 Rows = Iterator[tuple[str, str]]
 
 
-def inspect(model: Model, report: Report = None, as_json: Json = False, force: Force = False) -> None:
-    """Show a model's manifest, its inputs and outputs, and what its graph or engine holds.
+def inspect(
+    model: options.Model, report: options.Report = None, as_json: options.Json = False, force: options.Force = False
+) -> None:
+    """Show a model's manifest, inputs, outputs and contents.
 
     For a run, --report writes its training report, with pictures of its own training images.
 

@@ -1,6 +1,7 @@
 """Printing results to standard output."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 
 
@@ -11,11 +12,17 @@ def print_json(result: object) -> None:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from dgdeploy.tables import format_table
 
-    print(format_table(header, rows))
+    print_text(format_table(header, rows))
 
 
 def print_lines(lines: Iterable[str]) -> None:
     """For sentences that hold users' names."""
     from dgdeploy.tables import printable
 
-    print("\n".join(map(printable, lines)))
+    print_text("\n".join(map(printable, lines)))
+
+
+def print_text(text: str, end: str = "\n") -> None:
+    """A letter that the output's encoding lacks is spelled out, so that one name cannot cost the whole result."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end=end)

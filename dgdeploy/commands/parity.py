@@ -14,11 +14,15 @@ SHOWN_TIES = 3
 
 
 def parity(
-    reference: Annotated[Path, typer.Argument(metavar="REFERENCE", help="The model to trust; also a .pt2 program.")],
+    reference: Annotated[
+        Path, typer.Argument(metavar="REFERENCE", help="The model to trust: any MODEL, or a .pt2 program.")
+    ],
     model: options.Model,
     data: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Images to compare on.  [default: the run's validation images, or generated]"),
+        typer.Option(
+            metavar="DATA", help="Images to check the model on.  [default: a run's validation images, or generated]"
+        ),
     ] = None,
     count: Annotated[int, typer.Option(min=1, metavar="N", help="The most images to use.")] = 500,
     page: options.Report = None,

@@ -3,21 +3,25 @@ import sys
 import time
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dgdeploy.commands import options
 from dgdeploy.errors import DgdeployError
 
+if TYPE_CHECKING:
+    from dgdeploy.runtime.prediction.job import PredictionJob
+
 log = logging.getLogger(__name__)
 
 
 def predict(
     model: options.Model,
-    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Image files, folders or quoted globs.")],
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUT", help="Image files, folders or quoted globs.")],
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE.csv|.jsonl|.parquet", help="[default: CSV on standard output]")
+        Path | None,
+        typer.Option(metavar="FILE.csv|.jsonl|.parquet", help="The file to write.  [default: CSV on standard output]"),
     ] = None,
     top_k: Annotated[int, typer.Option(min=1, metavar="N", help="Labels per image.")] = 1,
     min_confidence: Annotated[
@@ -29,9 +33,11 @@ def predict(
     half: options.Half = False,
     decode: options.Decoder = "cpu",
     ray: options.Ray = None,
-    jobs: Annotated[int | None, typer.Option(min=1, metavar="N", help="With --ray, the most workers.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines instead of CSV.")] = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Carry on with an --out that was cut short.")] = False,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The most workers at once. It needs --ray.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON. Each image gets a line.")] = False,
+    resume: options.Resume = False,
     force: options.Force = False,
 ) -> None:
     """Label images: one row each, in order. If some cannot be read, the rest go on and the exit status is 1.
@@ -77,7 +83,11 @@ def predict(
             job.to_file(out, resume=resume, force=force)
         else:
             job.to_stream(stdout, rows.write_jsonl if as_json else rows.write_csv)
-    seconds = time.perf_counter() - started
+    _tell_outcome(job, time.perf_counter() - started, out, min_confidence)
+    raise typer.Exit(1 if job.tally["failed"] else 0)
+
+
+def _tell_outcome(job: "PredictionJob", seconds: float, out: Path | None, min_confidence: float) -> None:
     log.info("Labelled %d image(s) in %.1f s%s", job.tally["labelled"], seconds, f", into {out}" if out else "")
     if min_confidence:
         log.info("Left %d image(s) unlabelled, with a confidence under %s", job.tally["doubtful"], min_confidence)
@@ -86,5 +96,3 @@ def predict(
     if job.shift:
         shift = job.shift.result()
         log.log(logging.WARNING if shift.shifted else logging.INFO, "%s", shift)
-    if job.tally["failed"]:
-        raise typer.Exit(1)

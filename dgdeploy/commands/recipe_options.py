@@ -6,21 +6,28 @@ from typing import Annotated
 import typer
 
 from dgdeploy.choices import Method as MethodName
+from dgdeploy.choices import Norm as NormName
+from dgdeploy.commands.options import one_of
 from dgdeploy.errors import DgdeployError
 
 Data = Annotated[
     Path,
     typer.Argument(
-        metavar="DATA", help="Image folders such as <domain>/<class>/<image>, a CSV, split lists or .npz arrays."
+        metavar="DATA",
+        help="Labelled images. Folders <class>/ or <domain>/<class>/, a CSV, split lists or .npz arrays.",
     ),
 ]
-Backbone = Annotated[str | None, typer.Option(metavar="NAME", help="A timm model.")]
-Norm = Annotated[str | None, typer.Option(metavar="none|dac-p|dac-sc", help="Which of DAC's layers to add.")]
-Method = Annotated[MethodName | None, typer.Option(help="How to train.")]
+Sources = Annotated[list[str] | None, typer.Option(metavar="DOMAIN", help="Train on these only. Repeatable.")]
+Backbone = Annotated[str | None, typer.Option(metavar="NAME", help="A timm model. Any but a ResNet needs --norm none.")]
+Norm = Annotated[str | None, typer.Option(metavar=one_of(NormName), help="Which of DAC's layers to add.")]
+Method = Annotated[MethodName | None, typer.Option(metavar=one_of(MethodName), help="How to train.")]
 Steps = Annotated[int | None, typer.Option(metavar="N", help="Training steps.")]
 ImageSize = Annotated[str | None, typer.Option(metavar="N|HxW", help="What images are resized to.")]
 Settings = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe setting. Repeatable.")
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Change a recipe setting, as in lr=0.001 or epochs=10. Repeatable."
+    ),
 ]
 
 

@@ -15,9 +15,10 @@ def serve(
     device: options.Device = "auto",
     no_auth: Annotated[bool, typer.Option("--no-auth", help="Answer anyone who can reach the port.")] = False,
 ) -> None:
-    """Serve a classifier over HTTP: to curl, to Triton's and KServe's clients, and on a page.
+    """Serve a classifier over HTTP.
 
-    If the environment variable DGDEPLOY_TOKEN is set, clients must send it as `Authorization: Bearer TOKEN`.
+    It answers curl and Triton's and KServe's clients, and has a page for browsers. If the environment variable
+    DGDEPLOY_TOKEN is set, clients must send it as `Authorization: Bearer TOKEN`.
 
     \b
     Example:

@@ -1,5 +1,3 @@
-import logging
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +6,8 @@ import typer
 
 from dgdeploy.choices import Metric, Protocol, TableFormat
 from dgdeploy.commands import options, recipe_options
-from dgdeploy.commands.output import print_json
+from dgdeploy.commands.output import print_json, print_text
+from dgdeploy.commands.torchrun import require_one_process
 
 if TYPE_CHECKING:
     from dgdeploy.workflows.sweep import SweepResult
@@ -17,13 +16,21 @@ if TYPE_CHECKING:
 def sweep(
     data: recipe_options.Data,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write, or to carry on in.")],
-    recipe: Annotated[list[str], typer.Option(metavar="NAME|FILE.toml", help="A row of the table. Repeatable.")],
+    recipe: Annotated[
+        list[str], typer.Option(metavar="NAME|FILE.toml", help="The settings to train with. Repeatable: each is a row.")
+    ],
     protocol: Annotated[
-        Protocol | None, typer.Option(help="The splits. By default leave-one-out, or single-source with --source.")
+        Protocol | None,
+        typer.Option(
+            metavar=options.one_of(Protocol),
+            help="The splits.  [default: leave-one-out, or single-source with --source]",
+        ),
     ] = None,
     seeds: Annotated[int, typer.Option(metavar="N", help="Run the seeds 0 to N-1.")] = 1,
-    target: Annotated[list[str] | None, typer.Option(metavar="DOMAIN", help="Score these only. Repeatable.")] = None,
-    source: Annotated[list[str] | None, typer.Option(metavar="DOMAIN", help="Train on these only. Repeatable.")] = None,
+    target: Annotated[
+        list[str] | None, typer.Option(metavar="DOMAIN", help="Hold a domain out. Repeatable: only these are scored.")
+    ] = None,
+    source: recipe_options.Sources = None,
     backbone: recipe_options.Backbone = None,
     norm: recipe_options.Norm = None,
     method: recipe_options.Method = None,
@@ -32,13 +39,21 @@ def sweep(
     image_size: recipe_options.ImageSize = None,
     settings: recipe_options.Settings = None,
     layout: options.DataLayout = None,
-    metric: Annotated[Metric, typer.Option(help="The accuracy to print. Tune on validation.")] = "target",
-    form: Annotated[TableFormat, typer.Option("--format", help="How to print the table.")] = "terminal",
-    jobs: Annotated[int | None, typer.Option(metavar="N", help="Cells at once. By default one per GPU, or 1.")] = None,
+    metric: Annotated[
+        Metric, typer.Option(metavar=options.one_of(Metric), help="The accuracy to print. Tune on validation.")
+    ] = "target",
+    form: Annotated[
+        TableFormat, typer.Option("--format", metavar=options.one_of(TableFormat), help="How to print the table.")
+    ] = "terminal",
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="The most workers at once.  [default: one per GPU, or 1]")
+    ] = None,
     device: options.Device = "auto",
     ray: options.Ray = None,
     as_json: options.Json = False,
-    force: Annotated[bool, typer.Option("--force", help="Train these cells again.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace an existing output. These cells are trained again.")
+    ] = False,
 ) -> None:
     """Compare recipes over domain splits and seeds. Run it again to resume.
 
@@ -46,10 +61,9 @@ def sweep(
     Example:
       dgdeploy sweep pacs --layout domain/class --recipe quick.erm --recipe quick --seeds 3 --out sweeps/pacs
     """
+    require_one_process("sweep", "Start it alone: it uses every GPU, and --ray spreads it over machines.")
     from dgdeploy.workflows import sweep as sweeps
 
-    if "--debug" in sys.argv:
-        logging.getLogger("dgdeploy").setLevel(logging.DEBUG)  # a failed cell's traceback is logged, not raised
     result = sweeps.sweep(
         data,
         out,
@@ -77,7 +91,7 @@ def sweep(
     if as_json:
         print_json({"folder": out} | _fields(result))
     else:
-        print(sweeps.render(result.table, form), end="")
+        print_text(sweeps.render(result.table, form), end="")
     raise typer.Exit(1 if result.failures else 0)
 
 

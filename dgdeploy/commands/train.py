@@ -1,24 +1,25 @@
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dgdeploy.commands import options, recipe_options
-from dgdeploy.commands.output import print_json
-from dgdeploy.errors import DgdeployError
-
-SECONDS_FOR_THE_SPEAKER = 30
+from dgdeploy.commands.output import print_json, print_lines
+from dgdeploy.commands.torchrun import failure_told_once
 
 
 def train(
     data: recipe_options.Data,
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
     target: Annotated[list[str] | None, typer.Option(metavar="DOMAIN", help="Hold a domain out. Repeatable.")] = None,
-    source: Annotated[list[str] | None, typer.Option(metavar="DOMAIN", help="Train on these only. Repeatable.")] = None,
-    recipe: Annotated[str, typer.Option(metavar="NAME|FILE.toml", help="dac, quick, best, or another.")] = "dac",
+    source: recipe_options.Sources = None,
+    recipe: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME|FILE.toml",
+            help="The settings to train with. quick takes minutes on a CPU; dac and best need a GPU in practice.",
+        ),
+    ] = "dac",
     backbone: recipe_options.Backbone = None,
     norm: recipe_options.Norm = None,
     method: recipe_options.Method = None,
@@ -26,29 +27,39 @@ def train(
     batch_size: options.BatchSize = None,
     image_size: recipe_options.ImageSize = None,
     seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Seeds the split, the order and the augmentation.")
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Seeds all that is random. That is the split, the new weights, the order and the augmentation.",
+        ),
     ] = None,
     settings: recipe_options.Settings = None,
     layout: options.DataLayout = None,
-    val: Annotated[Path | None, typer.Option(metavar="DIR", help="Validate on this folder.")] = None,
+    val: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Labelled images to validate on.  [default: a share of the sources]"),
+    ] = None,
     val_domain: Annotated[str | None, typer.Option(metavar="DOMAIN", help="Validate on this domain.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Carry on from the last checkpoint.")] = False,
+    resume: options.Resume = False,
     tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Also log to RUN/tensorboard.")] = False,
     device: options.Device = "auto",
     as_json: options.Json = False,
     force: options.Force = False,
 ) -> None:
-    """Train a classifier on the source domains, and write a report into the run.
+    """Train a classifier.
+
+    Every domain that is not held out is a source. The run's folder gets the best checkpoint and a report.
 
     \b
-    Example:
+    Examples:
+      dgdeploy train photos --recipe quick --out runs/photos
       dgdeploy train pacs --target sketch --recipe quick --out runs/pacs
     """
     from dgdeploy import training
     from dgdeploy.training.distributed.launch import own_place
     from dgdeploy.workflows.run_report import write_run_report
 
-    with _failure_told_once():
+    with failure_told_once():
         overrides = recipe_options.overrides(
             settings,
             backbone=backbone,
@@ -80,19 +91,5 @@ def train(
         print_json({"run": out} | result.model_dump(exclude={"format_version"}))
     else:
         ending = "stopped early" if result.stopped_early else "finished"
-        print(f"{out}: {ending} after {result.steps} steps, in {result.seconds:.0f} s")
+        print_lines([f"{out}: {ending} after {result.steps} steps, in {result.seconds:.0f} s"])
         print(f"Best validation accuracy: {result.val_accuracy:.1%}, at step {result.best_step}")
-
-
-@contextmanager
-def _failure_told_once() -> Iterator[None]:
-    """Under torchrun, one process on each machine tells of it."""
-    from dgdeploy.training.distributed.launch import speaks_for_machine
-
-    try:
-        yield
-    except Exception as error:
-        if speaks_for_machine():
-            raise
-        time.sleep(SECONDS_FOR_THE_SPEAKER)  # torchrun stops them all when the first one ends, so let that be it
-        raise typer.Exit(getattr(error, "exit_status", DgdeployError.exit_status)) from error

@@ -4,21 +4,28 @@ from typing import Annotated
 
 import typer
 
-from dgdeploy.commands.options import Force, Json
+from dgdeploy.commands import options
 from dgdeploy.commands.output import print_json, print_lines
 
 
 def triton(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file or an .engine file.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx|MODEL.engine", help="An .onnx file or an .engine file.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The repository. Its other models are left alone.")],
     max_batch: Annotated[
         int | None,
-        typer.Option(min=0, max=2**31 - 1, metavar="N", help="0: never join requests.  [default: the engine's, or 64]"),
+        typer.Option(
+            min=0,
+            max=2**31 - 1,
+            metavar="N",
+            help="The largest batch to run at once. 0 never joins requests.  [default: the engine's, or 64]",
+        ),
     ] = None,
-    force: Force = False,
-    as_json: Json = False,
+    as_json: options.Json = False,
+    force: options.Force = False,
 ) -> None:
-    """Write a model into a Triton model repository, with its labels and dynamic batching.
+    """Write a model into a Triton model repository.
+
+    Its labels go with it, and its requests are joined into batches.
 
     \b
     Example:

@@ -156,11 +156,6 @@ def test_kills_at_random_moments_leave_every_input_exactly_once(cli, arguments, 
     assert out.read_text() == whole
 
 
-def test_a_closed_pipe_ends_quietly(arguments):
-    stderr = faults.run(*arguments, "--backend", "onnxruntime", prepare=[faults.closed_pipe(1)]).stderr
-    assert stderr == ""
-
-
 ATTEMPTS = 140
 JUNK = [None, 7, "", "[]", "{}", "null", "[1, 2, 3, 4]", "[" * 5000, b"\xff", "[1, [1, [], 1e999], [1], []]"]
 

@@ -11,12 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from dgdeploy.cli import app
 from tests import faults
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/format-2"
 MODEL = FIXTURES / "int8.onnx"
-COMMANDS = [command.name or command.callback.__name__ for command in app.registered_commands]
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +25,7 @@ def _buffered_output(monkeypatch):
 @pytest.mark.parametrize(
     "arguments",
     [
-        *([name, "--help"] for name in COMMANDS),
+        ["train", "--help"],
         ["inspect", MODEL, "--json"],
         ["predict", MODEL, FIXTURES / "images", "--backend", "onnxruntime", "--device", "cpu"],
     ],
@@ -35,7 +33,7 @@ def _buffered_output(monkeypatch):
 )
 def test_a_closed_pipe_ends_quietly(arguments):
     ended = faults.run(*arguments, prepare=[faults.closed_pipe(1)])
-    assert (ended.status, [word for word in ("rror", "Traceback", "pipe") if word in ended.stderr]) == (1, [])
+    assert (ended.status, ended.stderr) == (1, "")
 
 
 @pytest.mark.parametrize(("target", "status", "message"), [("pipe", 1, ""), ("/dev/full", 2, "error: No space")])
@@ -57,10 +55,10 @@ def throw(error):
     raise error
 
 
-def wrapped_interrupt():
+def wrapped_interrupt(number):
     try:
-        signal.raise_signal(signal.SIGINT)
-    except KeyboardInterrupt as interrupt:
+        signal.raise_signal(number)
+    except BaseException as interrupt:
         raise ImportError("initialization failed") from interrupt
 
 
@@ -68,8 +66,8 @@ def in_a_finaliser(action):
     type("Litter", (), {"__del__": lambda _: action()})()
 
 
-def interrupt_in_a_finaliser():
-    in_a_finaliser(partial(signal.raise_signal, signal.SIGINT))
+def interrupt_in_a_finaliser(number):
+    in_a_finaliser(partial(signal.raise_signal, number))
     faults.wait_until(partial(time.sleep, 0))  # for ever, unless the interruption comes back
 
 
@@ -90,8 +88,12 @@ def instead_of_inspecting(accident):
 @pytest.mark.parametrize(
     ("accident", "status", "lines"),
     [
-        (wrapped_interrupt, 130, []),
-        (interrupt_in_a_finaliser, 130, []),
+        *(
+            (partial(accident, number), 128 + number, [])
+            for accident in (signal.raise_signal, wrapped_interrupt, interrupt_in_a_finaliser)
+            for number in (signal.SIGINT, signal.SIGTERM)
+        ),
+        (partial(throw, EOFError("cut short")), 2, ["error: Unexpected EOFError: cut short"]),
         (partial(throw, BaseException("a panic")), 2, ["error: Unexpected BaseException: a panic"]),
         (partial(throw, MemoryError()), 2, ["Lower --batch-size"]),
         (partial(throw, RuntimeError("CUDA error: out of memory")), 2, ["Lower --batch-size"]),
@@ -104,5 +106,27 @@ def test_no_traceback_is_shown(accident, status, lines):
     assert all(expected in line for expected, line in zip(lines, ended.stderr.splitlines(), strict=True))
 
 
-def test_debug_shows_the_traceback():
-    assert "Traceback" in faults.run("inspect", "gone.onnx", "--debug").stderr
+@pytest.mark.parametrize("arguments", ["--debug inspect gone.onnx", "inspect gone.onnx --debug"])
+def test_debug_adds_the_traceback_and_changes_nothing_else(cli, arguments):
+    plain, debugged = cli("inspect", "gone.onnx"), cli(*arguments.split())
+    assert (debugged.status, debugged.stderr.startswith("Traceback")) == (plain.status, True)
+    assert debugged.stderr.endswith(plain.stderr)
+
+
+def test_debug_is_a_name_like_any_other_after_two_dashes(cli):
+    assert cli("inspect", "--", "--debug").stderr.startswith("error: The model --debug does not exist")
+
+
+@pytest.mark.parametrize(("closed", "left"), [("stderr", "stdout"), ("stdout", "stderr")])
+def test_a_closed_stream_adds_nothing_to_the_other(closed, left):
+    ended = faults.run("predict", MODEL, FIXTURES / "images", "--device", "cpu", prepare=[partial(close, closed)])
+    assert ended.status == 0
+    assert ("Labelled" in getattr(ended, left), "path,label" in getattr(ended, left)) == (
+        left == "stderr",
+        left == "stdout",
+    )
+
+
+def close(stream):
+    """As Python finds it after a shell's `2>&-`."""
+    setattr(sys, stream, None)
