@@ -13,7 +13,8 @@ from PIL import Image
 from dgdeploy.data.pixels import load_pixels
 from dgdeploy.evaluation import check_images
 from dgdeploy.runtime import Classifier
-from dgdeploy.training import image_store, load_recipe, train
+from dgdeploy.training import load_recipe, train
+from dgdeploy.training.images import image_store
 from tests.image_files import PICTURE, forms, saved
 
 MODEL = Path(__file__).parent / "fixtures/format-2/int8.onnx"

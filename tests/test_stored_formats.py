@@ -17,7 +17,7 @@ from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.runtime.probe import check_probe
 from dgdeploy.runtime.stored.engine_record import EngineRecord, read_record
 from dgdeploy.training import load_recipe
-from dgdeploy.training.run_folder import RunFolder
+from dgdeploy.training.storage.run_folder import RunFolder
 
 FOLDERS = [Path(__file__).parent / f"fixtures/format-{number}" for number in range(1, FORMAT_VERSION + 1)]
 

@@ -1,7 +1,7 @@
 """Training a classifier on source domains."""
 
 from dgdeploy.training.recipe import Recipe, load_recipe
-from dgdeploy.training.records import TrainingResult
+from dgdeploy.training.storage.records import TrainingResult
 from dgdeploy.training.train import train
 
 __all__ = ["Recipe", "TrainingResult", "load_recipe", "train"]

@@ -12,9 +12,9 @@ from dgdeploy.runtime.stored.checkpoint import read_checkpoint
 from dgdeploy.training.distributed.team import Team
 from dgdeploy.training.learner import Learner
 from dgdeploy.training.recipe import Recipe
-from dgdeploy.training.records import History, TrainingResult
-from dgdeploy.training.run_folder import STATE, RunFolder
-from dgdeploy.training.state_file import damaged_state
+from dgdeploy.training.storage.records import History, TrainingResult
+from dgdeploy.training.storage.run_folder import STATE, RunFolder
+from dgdeploy.training.storage.state_file import damaged_state
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from dgdeploy.nn.backbones import head_names
 from dgdeploy.nn.image_classifier import ImageClassifier
 from dgdeploy.nn.norms import SCNorm
 from dgdeploy.runtime.backends.pytorch.backend import true_fp32
-from dgdeploy.training.augment import augment
 from dgdeploy.training.distributed.team import ALONE, Team
+from dgdeploy.training.images.augment import augment
 from dgdeploy.training.methods import METHODS
 from dgdeploy.training.optimiser import Optimiser
 from dgdeploy.training.precision import half_type

@@ -11,11 +11,11 @@ import torch
 from dgdeploy.errors import CheckFailedError
 from dgdeploy.manifest import Manifest
 from dgdeploy.progress import progress
-from dgdeploy.training.board import Board
-from dgdeploy.training.image_store import ImageStore, pixel_mark, training_order
+from dgdeploy.training.images.image_store import ImageStore, pixel_mark, training_order
 from dgdeploy.training.learner import Learner
-from dgdeploy.training.records import History, TrainingResult, Validation
-from dgdeploy.training.run_folder import RunFolder
+from dgdeploy.training.storage.board import Board
+from dgdeploy.training.storage.records import History, TrainingResult, Validation
+from dgdeploy.training.storage.run_folder import RunFolder
 from dgdeploy.training.validator import Scored, Validator
 
 log = logging.getLogger(__name__)

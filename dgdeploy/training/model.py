@@ -10,8 +10,8 @@ from dgdeploy.data.bit_depth import usual_bit_depth
 from dgdeploy.errors import DgdeployError, first_line
 from dgdeploy.manifest import Architecture, ClassifierInfo, Manifest, Preprocessing, versions_of
 from dgdeploy.nn.backbones import create_model, resolve_backbone
+from dgdeploy.training.images.split import Split
 from dgdeploy.training.recipe import Recipe
-from dgdeploy.training.split import Split
 
 log = logging.getLogger(__name__)
 

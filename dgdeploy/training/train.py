@@ -9,21 +9,21 @@ from pathlib import Path
 import torch
 
 from dgdeploy.choices import Layout
-from dgdeploy.training import augment
 from dgdeploy.training.allocator import keeping_freed_memory
 from dgdeploy.training.beginning import Beginning, shared_beginning
-from dgdeploy.training.board import Board, require_tensorboard
 from dgdeploy.training.distributed.joining import joined
 from dgdeploy.training.hardware import training_device
-from dgdeploy.training.image_store import pixel_mark
+from dgdeploy.training.images import augment
+from dgdeploy.training.images.image_store import pixel_mark
+from dgdeploy.training.images.reading import read_images
+from dgdeploy.training.images.split import Split, split_data
 from dgdeploy.training.learner import Learner
 from dgdeploy.training.loop import Loop
 from dgdeploy.training.model import checked_network, manifest_for, preprocessing_for
-from dgdeploy.training.reading import read_images
 from dgdeploy.training.recipe import Recipe
-from dgdeploy.training.records import History, TrainingResult
-from dgdeploy.training.run_folder import BOARD, SETTINGS_THAT_LEAVE_WEIGHTS_ALONE, RunFolder
-from dgdeploy.training.split import Split, split_data
+from dgdeploy.training.storage.board import Board, require_tensorboard
+from dgdeploy.training.storage.records import History, TrainingResult
+from dgdeploy.training.storage.run_folder import BOARD, SETTINGS_THAT_LEAVE_WEIGHTS_ALONE, RunFolder
 
 log = logging.getLogger(__name__)
 

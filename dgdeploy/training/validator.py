@@ -12,9 +12,9 @@ from dgdeploy.data.sampling import spread
 from dgdeploy.evaluation.source_summary import with_feature_statistics, with_source_summary
 from dgdeploy.manifest import ClassifierInfo
 from dgdeploy.training.distributed.team import ALONE, Team
-from dgdeploy.training.image_store import ImageStore
+from dgdeploy.training.images.image_store import ImageStore
+from dgdeploy.training.images.shifted_validation import shifted
 from dgdeploy.training.learner import Learner
-from dgdeploy.training.shifted_validation import shifted
 
 TRAINING_IMAGES_FOR_STATISTICS = 2000
 

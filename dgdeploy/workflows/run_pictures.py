@@ -9,10 +9,10 @@ from torch import Tensor
 from dgdeploy.manifest import Preprocessing
 from dgdeploy.nn.image_classifier import Normalise
 from dgdeploy.reports.training.pictures import Pictures
-from dgdeploy.training.augment import augment
+from dgdeploy.training.images.augment import augment
+from dgdeploy.training.images.restyle import randomly_filtered, with_amplitude
 from dgdeploy.training.methods.ffm_images import FrequencyModifier, spectrum_of
 from dgdeploy.training.recipe import Recipe
-from dgdeploy.training.restyle import randomly_filtered, with_amplitude
 
 
 @torch.no_grad()

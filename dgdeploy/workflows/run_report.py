@@ -13,10 +13,11 @@ from dgdeploy.manifest import Preprocessing
 from dgdeploy.reports.page import short_name, write_page
 from dgdeploy.reports.training import training_page
 from dgdeploy.runtime.artifact import open_artifact
-from dgdeploy.training import augment, load_recipe
+from dgdeploy.training import load_recipe
 from dgdeploy.training.distributed.launch import own_place
-from dgdeploy.training.records import History
-from dgdeploy.training.run_folder import RECIPE, REPORT, RunFolder
+from dgdeploy.training.images import augment
+from dgdeploy.training.storage.records import History
+from dgdeploy.training.storage.run_folder import RECIPE, REPORT, RunFolder
 from dgdeploy.workflows.run_pictures import draw_pictures
 
 SAMPLES = 6

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dgdeploy.training.run_folder import RunFolder
+from dgdeploy.training.storage.run_folder import RunFolder
 from dgdeploy.workflows.sweep import pool
 from dgdeploy.workflows.sweep import worker as worker_process
 from dgdeploy.workflows.sweep.cell import run_lock

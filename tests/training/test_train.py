@@ -10,7 +10,7 @@ from dgdeploy.errors import CheckFailedError, DgdeployError
 from dgdeploy.export import export_run
 from dgdeploy.runtime import Classifier
 from dgdeploy.training import load_recipe, train
-from dgdeploy.training.run_folder import RunFolder
+from dgdeploy.training.storage.run_folder import RunFolder
 from tests.images import snapshot
 
 

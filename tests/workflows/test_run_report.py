@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from dgdeploy.training import load_recipe, train
 from dgdeploy.training.methods.ffm_images import spectrum_of
-from dgdeploy.training.run_folder import RunFolder
+from dgdeploy.training.storage.run_folder import RunFolder
 from dgdeploy.workflows.run_pictures import _centred
 from dgdeploy.workflows.run_report import write_run_report
 from tests.browser import AWKWARD_NAMES, open_page

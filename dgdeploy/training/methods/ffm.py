@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dgdeploy.nn.image_classifier import ImageClassifier
+from dgdeploy.training.images.restyle import randomly_filtered
 from dgdeploy.training.methods.contrastive import supervised_contrastive
 from dgdeploy.training.methods.erm import Erm
 from dgdeploy.training.methods.ffm_features import FeatureAugmentation
 from dgdeploy.training.methods.ffm_images import FrequencyModifier, Mask
 from dgdeploy.training.recipe import Recipe
-from dgdeploy.training.restyle import randomly_filtered
 
 
 class Ffm(Erm):

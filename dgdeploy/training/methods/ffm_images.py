@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dgdeploy.training.images.restyle import amplitude
 from dgdeploy.training.recipe import Recipe
-from dgdeploy.training.restyle import amplitude
 
 LAYERS = list(pairwise((3, 64, 64, 3)))
 LOWEST_THRESHOLD = 0.49

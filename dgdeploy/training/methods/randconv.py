@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dgdeploy.nn.image_classifier import ImageClassifier
+from dgdeploy.training.images.restyle import randomly_filtered
 from dgdeploy.training.methods.erm import Erm
-from dgdeploy.training.restyle import randomly_filtered
 
 
 class RandConv(Erm):

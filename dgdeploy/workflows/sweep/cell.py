@@ -4,10 +4,8 @@ import logging
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 from filelock import BaseFileLock, FileLock, Timeout
-from pydantic import Field
 
 from dgdeploy.choices import Layout
 from dgdeploy.data.datasets import read_dataset
@@ -17,14 +15,13 @@ from dgdeploy.files import write_text
 from dgdeploy.manifest import FORMAT_VERSION, Record, parse_stored, read_stored_text
 from dgdeploy.runtime import Classifier
 from dgdeploy.training import Recipe, train
-from dgdeploy.training.run_folder import LOCK, STATE, RunFolder
+from dgdeploy.training.recipe import Share
+from dgdeploy.training.storage.run_folder import LOCK, STATE, RunFolder
 from dgdeploy.workflows.run_report import write_run_report
 from dgdeploy.workflows.sweep.folder import RESULTS, SCORE, RecipeFolder
 from dgdeploy.workflows.sweep.splits import DomainSplit
 
 log = logging.getLogger(__name__)
-
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class DomainScore(Record):

@@ -14,7 +14,7 @@ from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.files import file_digest, require_writable_parent, write_text
 from dgdeploy.manifest import FORMAT_VERSION, RUN_MANIFEST, RUN_WEIGHTS, Record, parse_stored, read_stored_text
 from dgdeploy.training import Recipe
-from dgdeploy.training.run_folder import RECIPE, RESULT, STATE, RunFolder
+from dgdeploy.training.storage.run_folder import RECIPE, RESULT, STATE, RunFolder
 from dgdeploy.workflows.sweep.splits import DomainSplit
 
 PLAN, WEIGHTS_DIGEST, LOCK, MARKER = "plan.json", "weights.digest", ".lock", ".dgdeploy-sweep"

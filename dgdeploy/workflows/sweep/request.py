@@ -12,10 +12,10 @@ from dgdeploy.data.datasets import read_dataset
 from dgdeploy.data.samples import Dataset, Sample
 from dgdeploy.errors import DgdeployError
 from dgdeploy.training import Recipe, load_recipe
+from dgdeploy.training.images.split import split_data
 from dgdeploy.training.model import checked_network
 from dgdeploy.training.recipe import built_in_recipes
-from dgdeploy.training.run_folder import SETTINGS_THAT_LEAVE_WEIGHTS_ALONE
-from dgdeploy.training.split import split_data
+from dgdeploy.training.storage.run_folder import SETTINGS_THAT_LEAVE_WEIGHTS_ALONE
 from dgdeploy.workflows.sweep.cell import Cell
 from dgdeploy.workflows.sweep.folder import MOST_SEEDS, Plan, PlannedSplit, SweepFolder
 from dgdeploy.workflows.sweep.splits import DomainSplit, choose_splits

@@ -15,8 +15,8 @@ from dgdeploy.workflows.sweep.cell import Cell, Score, read_score, whole_score
 from dgdeploy.workflows.sweep.folder import Plan, SweepFolder
 from dgdeploy.workflows.sweep.formats import SUFFIXES, render
 from dgdeploy.workflows.sweep.request import Request, read_request, require_trainable
-from dgdeploy.workflows.sweep.runners import Runner, runner_for
 from dgdeploy.workflows.sweep.table import Table, build_table
+from dgdeploy.workflows.sweep.workers.runners import Runner, runner_for
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from dgdeploy.data.datasets import read_dataset
 from dgdeploy.data.datasets.names import find_again, stored_name
 from dgdeploy.errors import DgdeployError
 from dgdeploy.training import load_recipe
-from dgdeploy.training.split import split_data
+from dgdeploy.training.images.split import split_data
 
 NAMES = ["ship", "cat"]
 NUMBERS = [0, 1, 1, 0]

@@ -12,7 +12,7 @@ from dgdeploy.data.datasets import npz, read_dataset
 from dgdeploy.errors import DgdeployError
 from dgdeploy.evaluation import check_images
 from dgdeploy.training import load_recipe
-from dgdeploy.training.split import split_data
+from dgdeploy.training.images.split import split_data
 from tests.images import CLASSES, draw, write_tree
 
 GREY = np.random.default_rng(0).integers(256, size=(12, 5, 6), dtype=np.uint8)

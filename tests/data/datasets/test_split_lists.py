@@ -10,7 +10,7 @@ from dgdeploy.data.datasets import read_dataset
 from dgdeploy.data.datasets.split_lists import read_entries
 from dgdeploy.errors import DgdeployError
 from dgdeploy.training import load_recipe
-from dgdeploy.training.split import split_data
+from dgdeploy.training.images.split import split_data
 from tests.images import CLASSES, write_tree
 
 PACS_PARTS = {"train_kfold": range(3), "crossval_kfold": [3], "test_kfold": range(4)}

@@ -9,7 +9,7 @@ import pytest
 from dgdeploy.errors import DgdeployError
 from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.runtime.stored.checkpoint import NEXT_MANIFEST, write_checkpoint
-from dgdeploy.training.run_folder import RunFolder
+from dgdeploy.training.storage.run_folder import RunFolder
 
 OLD_RUN = Path(__file__).parents[2] / "fixtures/format-1/run"
 RENAMES = 3  # in one write

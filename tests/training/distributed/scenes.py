@@ -21,7 +21,7 @@ from dgdeploy.training.learner import Learner
 from dgdeploy.training.loop import Loop
 from dgdeploy.training.methods import METHODS
 from dgdeploy.training.optimiser import Optimiser
-from dgdeploy.training.run_folder import RunFolder
+from dgdeploy.training.storage.run_folder import RunFolder
 from tests.training.learners import LABELS, make_learner, pixels
 from tests.training.runs import after_step, command, raising, train_briefly
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from dgdeploy.training.methods import METHODS
-from dgdeploy.training.run_folder import RunFolder
+from dgdeploy.training.storage.run_folder import RunFolder
 from tests import faults
 from tests.training.runs import command, outcome, train_briefly, train_until
 

@@ -17,6 +17,7 @@ from typing import TextIO
 
 OUTCOME = "dgdeploy: outcome "  # starts the line that ends a call; null follows, or the error as a JSON string
 WARNING, DETAIL = "warning: ", "detail: "
+IF_IT_DIED = "If memory ran out, lower --jobs or --batch-size, or --set cache_gb."
 
 
 class _Lines(logging.Handler):

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from dgdeploy.errors import DgdeployError
-from dgdeploy.training.records import Validation
+from dgdeploy.training.storage.records import Validation
 
 
 def require_tensorboard() -> None:

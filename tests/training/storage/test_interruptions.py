@@ -12,7 +12,7 @@ import pytest
 from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.runtime.stored.checkpoint import read_checkpoint
 from dgdeploy.training import loop
-from dgdeploy.training.run_folder import RunFolder
+from dgdeploy.training.storage.run_folder import RunFolder
 from tests import faults
 from tests.images import snapshot
 from tests.training.runs import command, outcome, train_briefly, train_until

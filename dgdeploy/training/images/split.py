@@ -15,8 +15,8 @@ from dgdeploy.data.samples import Dataset, Sample, in_order
 from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.tables import format_table
+from dgdeploy.training.images.validation_split import with_own_validation, with_source_validation
 from dgdeploy.training.recipe import Recipe
-from dgdeploy.training.validation_split import with_own_validation, with_source_validation
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import write_bytes
 from dgdeploy.manifest import parse_stored
-from dgdeploy.training.records import History
+from dgdeploy.training.storage.records import History
 
 
 def write_state(file: Path, state: dict[str, Tensor], history: History) -> None:

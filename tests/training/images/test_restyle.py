@@ -1,6 +1,6 @@
 import torch
 
-from dgdeploy.training.restyle import randomly_filtered, with_amplitude
+from dgdeploy.training.images.restyle import randomly_filtered, with_amplitude
 
 
 def test_each_image_gets_a_kernel_of_its_own_that_keeps_the_power_on_average():

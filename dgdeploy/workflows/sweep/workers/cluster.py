@@ -1,6 +1,7 @@
 """Running cells, in order, as tasks on a Ray cluster that shares the data and the sweep's folder."""
 
 import logging
+import sys
 from collections.abc import Generator, Sequence
 from itertools import islice
 from logging.handlers import BufferingHandler
@@ -21,11 +22,9 @@ from dgdeploy.runtime.cluster.connection import (
 from dgdeploy.runtime.cluster.plan import Share
 from dgdeploy.workflows.sweep.cell import Cell, is_busy, run_cell
 from dgdeploy.workflows.sweep.folder import PLAN
-from dgdeploy.workflows.sweep.worker import outcome_of
+from dgdeploy.workflows.sweep.workers.worker import IF_IT_DIED, outcome_of
 
 log = logging.getLogger(__name__)
-
-MOST_MESSAGES = 1000
 
 
 def run_cells_on_cluster(cells: Sequence[Cell], share: Share, count: int) -> Generator[tuple[Cell, str | None]]:
@@ -50,7 +49,7 @@ def _ending(call: Any, cell: Cell) -> str | None:
     try:
         error, messages = result_of(call)
     except WorkerDiedError:
-        return f"Its worker died {ATTEMPTS} times. If memory ran out, lower --jobs or --batch-size, or --set cache_gb."
+        return f"Its worker died {ATTEMPTS} times. {IF_IT_DIED}"
     for level, message in messages:
         log.log(level, "%s: %s", cell.name, message)
     return error
@@ -62,7 +61,7 @@ def _run(setting: Setting, cell: Cell) -> tuple[str | None, list[tuple[int, str]
     for path in (cell.data, cell.folder.path / PLAN):
         if not path.exists():
             raise DgdeployError(f"{this_worker()} cannot see {path}", SHARE_PATHS)
-    kept, ours = BufferingHandler(MOST_MESSAGES), logging.getLogger("dgdeploy")
+    kept, ours = BufferingHandler(sys.maxsize), logging.getLogger("dgdeploy")  # a full one drops all that it holds
     kept.addFilter(lambda record: record.levelno != logging.INFO)  # progress is stale by the time it would arrive
     ours.handlers = [kept]
     ours.setLevel(logging.DEBUG)

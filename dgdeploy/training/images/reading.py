@@ -7,10 +7,10 @@ from dgdeploy.data.opening import explaining_damage, open_image
 from dgdeploy.data.samples import Sample
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.manifest import Preprocessing
-from dgdeploy.training.augment import stored_size
-from dgdeploy.training.image_store import ImageStore
+from dgdeploy.training.images.augment import stored_size
+from dgdeploy.training.images.image_store import ImageStore
+from dgdeploy.training.images.split import Split, require_trainable
 from dgdeploy.training.recipe import Recipe
-from dgdeploy.training.split import Split, require_trainable
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from dgdeploy.training.shifted_validation import SHIFTS, shifted
+from dgdeploy.training.images.shifted_validation import SHIFTS, shifted
 
 
 @pytest.mark.parametrize("size", [(32, 32), (5, 17)])

@@ -13,9 +13,9 @@ from dgdeploy.data.copies import copies_among
 from dgdeploy.data.samples import Sample
 from dgdeploy.errors import DgdeployError
 from dgdeploy.training import load_recipe
-from dgdeploy.training.image_store import training_order
-from dgdeploy.training.split import split_data
-from dgdeploy.training.validation_split import set_aside
+from dgdeploy.training.images.image_store import training_order
+from dgdeploy.training.images.split import split_data
+from dgdeploy.training.images.validation_split import set_aside
 
 
 def domains(samples):

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional as reference
 
-from dgdeploy.training import augment, load_recipe
+from dgdeploy.training import load_recipe
+from dgdeploy.training.images import augment
 
 OFF = {"crop_scale": 1, "flip": False, "color_jitter": 0, "grayscale": 0, "image_size": "12x20"}
 PIXELS = torch.randint(256, (64, 12, 20, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))

@@ -16,9 +16,9 @@ from dgdeploy.files import require_writable_parent, write_bytes, write_text
 from dgdeploy.manifest import RUN_MANIFEST, RUN_WEIGHTS, Manifest, parse_stored, read_stored_text
 from dgdeploy.runtime.stored.checkpoint import NEXT_MANIFEST, settle_checkpoint, write_checkpoint
 from dgdeploy.training.recipe import Recipe, load_recipe
-from dgdeploy.training.records import History, TrainingResult, Validation
-from dgdeploy.training.replacement import CANDIDATE, replace_with_candidate, settle_replacement
-from dgdeploy.training.state_file import read_state, write_state
+from dgdeploy.training.storage.records import History, TrainingResult, Validation
+from dgdeploy.training.storage.replacement import CANDIDATE, replace_with_candidate, settle_replacement
+from dgdeploy.training.storage.state_file import read_state, write_state
 
 RECIPE, METRICS, STATE, RESULT, LOCK = "recipe.toml", "metrics.jsonl", "state.safetensors", "result.json", ".lock"
 METHOD, REPORT, BOARD = "method.safetensors", "training-report.html", "tensorboard"

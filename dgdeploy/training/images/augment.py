@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dgdeploy.training.images.restyle import randomly_filtered, with_amplitude
 from dgdeploy.training.recipe import Recipe
-from dgdeploy.training.restyle import randomly_filtered, with_amplitude
 
 MAX_ASPECT_CHANGE = 4 / 3
 MID_GREY = 127.5

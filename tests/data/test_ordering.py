@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dgdeploy.data import ordering
-from dgdeploy.data.threads import in_groups
 
 
 @given(st.lists(st.text("aAß019 .\n\udc80", min_size=1, max_size=5)))
@@ -24,11 +23,3 @@ def test_waiting_names_take_little_more_than_their_text(monkeypatch):
     finally:
         tracemalloc.stop()
     assert (first, peak < 10_000 * 3 * len(first)) == ("image_0000000000.jpg", True)
-
-
-@pytest.mark.parametrize("cores", [1, 3, 16])
-@pytest.mark.parametrize("size", [1, 4, 50])
-def test_threads_keep_the_order(size, cores):
-    groups = list(in_groups(str, range(23), size, cores))
-    assert [pair for group in groups for pair in group] == [(number, str(number)) for number in range(23)]
-    assert len(groups[0]) == min(size, 23)

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 
 from dgdeploy.errors import CheckFailedError, DgdeployError
 from dgdeploy.training import loop
-from dgdeploy.training.run_folder import RunFolder
+from dgdeploy.training.storage.run_folder import RunFolder
 from tests.image_files import forms
 from tests.images import snapshot
 from tests.training.runs import after_step, outcome, train_briefly, train_until

@@ -15,9 +15,9 @@ from threading import Lock
 
 from dgdeploy.runtime.backends.tensorrt.child import child_environment
 from dgdeploy.tables import printable
-from dgdeploy.workflows.sweep import worker
 from dgdeploy.workflows.sweep.cell import Cell, is_busy, run_cell
-from dgdeploy.workflows.sweep.placement import Place
+from dgdeploy.workflows.sweep.workers import worker
+from dgdeploy.workflows.sweep.workers.placement import Place
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ def _follow(process: "subprocess.Popen[bytes]", name: str, function: Callable[[]
             log.log(logging.DEBUG if line.startswith(worker.DETAIL) else logging.INFO, "%s: %s", name, printable(line))
     status = process.wait()
     ending = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
-    return f"Its worker {ending}. If memory ran out, lower --jobs or --batch-size, or --set cache_gb."
+    return f"Its worker {ending}. {worker.IF_IT_DIED}"
 
 
 def run_cells(cells: Sequence[Cell], places: Sequence[Place]) -> Generator[tuple[Cell, str | None]]:

@@ -1,4 +1,4 @@
-"""Where a sweep's cells run: in processes on this machine, or on a Ray cluster."""
+"""Choosing where cells run, so that what cannot work is refused before anything is written."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from dgdeploy.runtime.cluster.connection import connected
 from dgdeploy.runtime.cluster.plan import plan_workers, require_any_gpu
 from dgdeploy.workflows.sweep.cell import Cell
-from dgdeploy.workflows.sweep.cluster import run_cells_on_cluster
-from dgdeploy.workflows.sweep.placement import plan_places, require_jobs, usable_devices
-from dgdeploy.workflows.sweep.pool import run_cells
+from dgdeploy.workflows.sweep.workers.cluster import run_cells_on_cluster
+from dgdeploy.workflows.sweep.workers.placement import plan_places, require_jobs, usable_devices
+from dgdeploy.workflows.sweep.workers.pool import run_cells
 
 Endings = Generator[tuple[Cell, str | None]]
 # From the unfinished cells and the number of all, to where they run and how they end. Cores are shared out by the
