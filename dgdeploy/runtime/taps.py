@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 from dgdeploy.runtime.artifact import read_onnx
 from dgdeploy.runtime.backends.base import Tensors
 from dgdeploy.runtime.graph.edits import layer_of, replace_nodes, with_outputs
+from dgdeploy.runtime.graph.int8 import ROUNDING
 from dgdeploy.runtime.graph_session import GraphSession
 from dgdeploy.runtime.session import Session
 
@@ -59,7 +60,7 @@ class GraphTaps:
     def layers(self, feeds: Tensors) -> Tensors:
         values: dict[str, str] = {}
         for node in self._graph.graph.node:
-            layer = layer_of(node.name) if node.op_type not in {"QuantizeLinear", "DequantizeLinear"} else ""
+            layer = layer_of(node.name) if node.op_type not in ROUNDING else ""
             while layer:  # a block's output is that of the last node inside it
                 values.pop(layer, None)
                 values[layer] = node.output[0]

@@ -1,4 +1,4 @@
-"""Copies of an ONNX graph, changed so that a check can see inside it."""
+"""Steps that edits to a graph share, and copies of one that are changed so that a check can see inside it."""
 
 import copy
 from collections.abc import Iterable
@@ -60,7 +60,7 @@ def drop_unused(graph: onnx.GraphProto) -> None:
     needed, kept = {output.name for output in graph.output}, []
     for node in reversed(graph.node):
         if needed.intersection(node.output):
-            needed.update(_values_read(node))
+            needed.update(values_read(node))
             kept.append(node)
     replace_nodes(graph, reversed(kept))
     for index in reversed(range(len(graph.initializer))):
@@ -68,7 +68,7 @@ def drop_unused(graph: onnx.GraphProto) -> None:
             del graph.initializer[index]
 
 
-def _values_read(node: onnx.NodeProto) -> list[str]:
+def values_read(node: onnx.NodeProto) -> list[str]:
     """Its inputs, and what its branches or its body read from outside."""
     inner = [step for attribute in node.attribute for step in attribute.g.node]
-    return [*node.input, *(name for step in inner for name in _values_read(step))]
+    return [*node.input, *(name for step in inner for name in values_read(step))]

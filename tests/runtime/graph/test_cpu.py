@@ -1,5 +1,6 @@
 import copy
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from onnx import numpy_helper
 from onnx.parser import parse_model
 
 from dgdeploy.data.patterns import generated_images
+from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.runtime.backends.ort import OrtCpuBackend
 from dgdeploy.runtime.graph.cpu import fit_to_cpu
 from dgdeploy.runtime.graph.cpu.channels_last import keep_channels_last
@@ -69,10 +71,17 @@ def test_the_dac_layers_of_an_export_are_edited_and_give_the_same(tiny_export, p
     if precision == "fp32":
         assert (operators(edited)["Resize"], operators(edited)["Conv"] - operators(model)["Conv"]) == (3, 3)
     else:
-        left = operators(edited)  # beside a layer that stays in float, a norm is left as it is
-        assert left["Scan"] and left["InstanceNormalization"] < 3 and not left["ReduceMean"]
+        # Beside a layer that stays in float a norm is left as it is, and which ones do depends on the processor.
+        in_float = sum("downsample" in name for name in open_artifact(tiny_export("int8")).manifest.export.float_layers)
+        assert (operators(edited)["Scan"], operators(edited)["ReduceMean"]) == (3 - in_float, 0)
     expected = outputs(model, feeds)["logits"]
     np.testing.assert_allclose(outputs(edited, feeds)["logits"], expected, atol=tolerance)
+
+
+@pytest.mark.parametrize("folder", ["format-1", "format-2"])
+def test_every_dac_layer_of_a_stored_export_is_edited(folder):
+    left = operators(for_cpu(onnx.load(Path(__file__).parents[2] / "fixtures" / folder / "int8.onnx")))
+    assert (left["Scan"], left["InstanceNormalization"], left["ReduceMean"]) == (3, 0, 0)
 
 
 BETWEEN_ROUNDINGS = """<ir_version: 10, opset_import: ["" : 18]>
@@ -108,3 +117,40 @@ def test_an_int8_layer_rounds_as_the_stored_graph_does(name, batch, height, widt
     actual, expected = (outputs(graph, {"levels": levels})["y"].astype(int) for graph in (edited, model))
     assert np.abs(actual - expected).max() <= 1
     assert (actual != expected).mean() < 0.03
+
+
+def test_an_int8_layer_whose_shift_is_the_same_for_every_image_still_runs():
+    text = BETWEEN_ROUNDINGS.format(h=2, w=2, name="shift", other="").replace("[N, 8, 1, 1]", "[1, 8, 1, 1]")
+    model, feeds = parse_model(text), {"levels": np.arange(96, dtype=np.uint8).reshape(3, 8, 2, 2) + 80}
+    constant = np.linspace(-1, 1, 8, dtype=np.float32).reshape(1, 8, 1, 1)
+    model.graph.initializer.extend(numpy_helper.from_array(constant, name) for name in ("scale", "shift"))
+    np.testing.assert_array_equal(outputs(for_cpu(model, keep_channels_last), feeds)["y"], outputs(model, feeds)["y"])
+
+
+UNUSUAL = """<ir_version: 10, opset_import: ["" : 18]>
+unusual (float[N, 2, 1, 1] x) => (float[N, 2, 1, 1] y, float[N, 2, 1, 1] z)
+<int64[2] axes = {{2, 3}}, float[2, 2, 1, 1] weights = {{1, 2, 3, 4}}, float[1, 2, 1, 1] scale = {{2, 3}},
+ bool yes = {{1}},
+ float[N, 2, 1, 1] mapped, float[N, 2, 1, 1] scaled, float[N, 2, 1, 1] twin, float[N, 2, 1, 1] other> {{
+    mapped = Conv(x, weights)
+    mean = ReduceMean(mapped, axes)
+    scaled = Mul(mapped, scale)
+    {}
+    y = Add(scaled, other)
+}}"""
+BRANCH = "branch () => (float[N, 2, 1, 1] kept) { kept = Identity(mapped) }"
+WIRINGS = {
+    "both halves are scaled": """twin = Conv(mean, weights)
+        other = Mul(twin, scale)
+        z = ReduceMean(twin, axes)""",
+    "a branch reads the map": f"""other = Abs(mean)
+        z = If<then_branch = {BRANCH}, else_branch = {BRANCH}>(yes)""",
+}
+
+
+@pytest.mark.parametrize("wiring", WIRINGS)
+def test_a_graph_that_only_resembles_a_shortcut_norm_gives_the_same(wiring):
+    model, feeds = parse_model(UNUSUAL.format(WIRINGS[wiring])), {"x": np.ones((3, 2, 1, 1), np.float32)}
+    actual, expected = outputs(for_cpu(model), feeds), outputs(model, feeds)
+    for name in expected:
+        np.testing.assert_allclose(actual[name], expected[name], rtol=1e-6)

@@ -9,12 +9,12 @@ import onnx
 
 from dgdeploy.runtime.graph.cpu.blocked import keep_blocked
 from dgdeploy.runtime.graph.cpu.channels_last import keep_channels_last
-from dgdeploy.runtime.graph.int8 import has_cpu_pairs, make_unsigned
+from dgdeploy.runtime.graph.int8 import can_be_unsigned, has_cpu_pairs, make_unsigned
 
 
 def fit_to_cpu(model: onnx.ModelProto) -> None:
-    if has_cpu_pairs(model):
+    if not has_cpu_pairs(model):
+        keep_blocked(model)
+    elif can_be_unsigned(model):
         make_unsigned(model)
         keep_channels_last(model)
-    else:
-        keep_blocked(model)

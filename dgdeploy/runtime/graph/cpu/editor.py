@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from dgdeploy.runtime.graph.edits import drop_unused, replace_nodes
-
-ROUNDING = {"QuantizeLinear", "DequantizeLinear"}  # an export stores no shapes for these
+from dgdeploy.runtime.graph.edits import drop_unused, replace_nodes, values_read
+from dgdeploy.runtime.graph.int8 import ROUNDING
 
 
 class ScaledSum(NamedTuple):
@@ -32,10 +31,11 @@ class GraphEditor:
         self._producers = {name: node for node in graph.node for name in node.output}
         self.readers: dict[str, list[NodeProto | None]] = defaultdict(list, {out.name: [None] for out in graph.output})
         for node in graph.node:
-            for name in node.input:
+            for name in values_read(node):
                 self.readers[name].append(node)
         self._constants = {tensor.name: tensor for tensor in graph.initializer}
-        self._shapes = {v.name: [dim.dim_value for dim in v.type.tensor_type.shape.dim] for v in graph.value_info}
+        floats = (value for value in graph.value_info if value.type.tensor_type.elem_type == TensorProto.FLOAT)
+        self._shapes = {value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim] for value in floats}
         self._names = (f"dgdeploy.edit.{number}" for number in count())
         self._added: list[NodeProto] = []
         self._replacements: dict[str, list[NodeProto]] = {}
@@ -51,11 +51,12 @@ class GraphEditor:
         return numpy_helper.to_array(self._constants[name]) if name in self._constants else None
 
     def map_shape(self, value: str) -> list[int]:
-        """Channels, height and width. Empty unless it is a feature map of a fixed size."""
+        """Channels, height and width. Empty unless it is a float map of a fixed size, with one for each image."""
+        # An export stores no shapes for what is rounded.
         while value not in self._shapes and (step := self._producers.get(value)) and step.op_type in ROUNDING:
             value = step.input[0]
-        shape = self._shapes.get(value, [])[1:]
-        return shape if len(shape) == 3 and all(shape) else []
+        shape = self._shapes.get(value, [])
+        return shape[1:] if len(shape) == 4 and not shape[0] and all(shape[1:]) else []
 
     def spatial_means(self, of: str | None = None) -> list[NodeProto]:
         return [node for node in self.nodes("ReduceMean") if of in (None, node.input[0]) and self._is_spatial(node)]
@@ -63,6 +64,8 @@ class GraphEditor:
     def scaled_sums(self) -> Iterator[ScaledSum]:
         for add in self.nodes("Add"):
             for scaled, other in (add.input, add.input[::-1]):
+                if add.output[0] in self._replacements:  # both of its halves are scaled
+                    break
                 product = self.made_by(scaled, "Mul")
                 if not (product and len(self.readers[scaled]) == 1 and (shape := self.map_shape(product.input[0]))):
                     continue
