@@ -40,6 +40,10 @@ def batch_too_large(cause: str) -> DgdeployError:
     return DgdeployError(cause, "Lower --batch-size (`batch_size` in Python), or free some GPU memory.")
 
 
+def session_closed() -> DgdeployError:
+    return DgdeployError("The session is closed", "Use it inside its `with` block, or load it again.")
+
+
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Join names for a message, cut short so that it stays one readable line."""
     words = [str(name) for name in names]

@@ -94,6 +94,15 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
 
 
+def stamp(path: Path) -> str:
+    """Tells that a file has changed, without reading it. Prediction journals store it."""
+    try:
+        status = path.stat()
+    except OSError:
+        return "unreadable"
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
 def file_digest(path: Path) -> str:
     return digest(path.read_bytes())
 

@@ -1,7 +1,7 @@
 """Telling what a MODEL path is, and reading its manifest."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from dgdeploy.errors import DgdeployError
-from dgdeploy.files import digest
+from dgdeploy.files import digest, stamp
 from dgdeploy.manifest import ONNX_METADATA_KEY, RUN_MANIFEST, ClassifierInfo, Manifest, TensorSpec, parse_stored
 from dgdeploy.runtime.stored.checkpoint import has_checkpoint, read_checkpoint
 from dgdeploy.runtime.stored.engine_record import EngineRecord, read_engine
@@ -34,6 +34,12 @@ class Artifact:
     plan: bytes = field(default=b"", repr=False)  # an engine's content, checked against its record
     altered: bool = False  # an export that no digest vouches for, so that its probe must
     weights: bytes = field(default=b"", repr=False)  # a run's, checked against its manifest
+    stamp: str | None = None  # an ONNX file's, from before its manifest was read
+
+    def require_unchanged(self) -> None:
+        """After reading an ONNX file again: a newer graph would run with the older one's classes."""
+        if self.stamp and self.stamp != stamp(self.path):
+            raise DgdeployError(f"{self.path} changed while it was being read", "Try again once it has been written.")
 
     @property
     def classifier(self) -> ClassifierInfo | None:
@@ -57,7 +63,8 @@ def open_artifact(path: Path) -> Artifact:
         described, weights = read_checkpoint(path)
         return Artifact(path, "run", described, weights=weights)
     if path.is_file() and path.suffix.lower() == ".onnx":
-        return _open_onnx(path)
+        before = stamp(path)
+        return replace(_open_onnx(path), stamp=before)
     if path.is_file() and path.suffix.lower() == ".engine":
         plan, record = read_engine(path)
         return Artifact(path, "engine", record.manifest, record, plan)

@@ -35,9 +35,8 @@ class Scores:
     error: str | None = None
 
     def prediction(self, classes: Sequence[str], top_k: int, min_confidence: float) -> Prediction:
-        best = (
-            (-self.logits).argsort(kind="stable")[:top_k].tolist()
-        )  # by logit, so that no temperature can change a label
+        # By logit, so that no temperature can change a label.
+        best = (-self.logits).argsort(kind="stable")[:top_k].tolist()
         top = tuple((classes[index], self.probabilities.item(index)) for index in best)
         return Prediction(self.path, top, self.error, doubtful=bool(top) and top[0][1] < min_confidence)
 

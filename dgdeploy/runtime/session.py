@@ -10,7 +10,7 @@ import numpy as np
 
 from dgdeploy.choices import BackendName, Precision
 from dgdeploy.cores import usable_cores
-from dgdeploy.errors import CheckFailedError, DgdeployError, first_line
+from dgdeploy.errors import CheckFailedError, DgdeployError, first_line, session_closed
 from dgdeploy.manifest import Manifest, Preprocessing, TensorSpec
 from dgdeploy.runtime.artifact import Artifact, open_artifact
 from dgdeploy.runtime.backends import load_backend
@@ -50,7 +50,8 @@ class Session:
     @classmethod
     def of(cls, artifact: Artifact, backend: BackendName, device: str, *, half: bool = False) -> "Session":
         session = cls(load_backend(artifact, backend, device, half=half), artifact.manifest, artifact.path)
-        if session.backend.device == "cpu" and artifact.manifest and (info := artifact.manifest.classifier):
+        artifact.require_unchanged()
+        if session.backend.device == "cpu" and (info := artifact.classifier):
             session.pass_size = cpu_pass_size(info.preprocessing)
             if session.backend.load_for_streams and session.pass_size >= usable_cores() > 1:
                 session._streams = CoreStreams(session.backend.load_for_streams, usable_cores())
@@ -83,7 +84,7 @@ class Session:
         Submitting the next batch before waiting keeps a GPU, or each core, busy between the two.
         """
         if self._closed:
-            raise DgdeployError("The session is closed", "Use it inside its `with` block, or load it again.")
+            raise session_closed()
         arrays = checked_feeds(feeds, self.inputs)
         limit = self.backend.max_batch or self.pass_size
         # In a model from another tool, two dynamic first axes need not be one batch.
@@ -140,6 +141,8 @@ class Session:
         except DgdeployError:
             raise
         except Exception as error:  # the libraries' own errors share no narrower base
+            if self._closed:  # by another thread
+                raise session_closed() from error
             raise DgdeployError(
                 f"{self.backend.name} failed to run {self.path or 'the model'} ({first_line(error)})",
                 "If memory ran out, use a smaller batch. Otherwise check the inputs, and see `dgdeploy doctor`.",

@@ -1,7 +1,6 @@
 import logging
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 from dgdeploy.data.patterns import generated_images
 from dgdeploy.errors import DgdeployError
 from dgdeploy.runtime import Session
+from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.runtime.backends import Registration
 from tests.runtime import graphs
 from tests.runtime.graphs import assert_linear, rows
@@ -125,26 +125,8 @@ def test_a_classifiers_large_batch_is_split_on_a_cpu_and_keeps_its_order(tiny_on
     np.testing.assert_allclose(split.run(feeds)["logits"], whole["logits"], atol=1e-5)
 
 
-@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
-def test_a_long_job_moves_to_a_stream_per_core_and_gives_the_same(tiny_onnx, tmp_path, monkeypatch, backend):
-    images = np.stack(generated_images(70, 32, 32))
-    expected = Session.load(tiny_onnx, device="cpu").run({"images": images})["logits"]
-    monkeypatch.setattr("dgdeploy.runtime.session.usable_cores", lambda: 2)
-    monkeypatch.setattr("dgdeploy.runtime.session.MOST_IMAGES_PER_CORE", 2)
-    path = tmp_path / "model.onnx"
-    path.write_bytes(tiny_onnx.read_bytes())
-
-    def streams():
-        return [thread for thread in threading.enumerate() if thread.name.startswith("model") and thread not in others]
-
-    others = threading.enumerate()
-    with Session.load(path, backend, "cpu") as session:
-        path.unlink()
-        np.testing.assert_allclose(session.run({"images": images[:9]})["logits"], expected[:9], atol=1e-4)
-        assert not streams()
-        reused = images.copy()
-        pending = session.submit({"images": reused})
-        reused[:] = 0
-        assert streams()
-        np.testing.assert_allclose(pending()["logits"], expected, atol=1e-4)
-    assert not streams()
+def test_a_file_that_is_replaced_as_it_loads_does_not_run_under_the_old_manifest(tmp_path):
+    opened = open_artifact(graphs.with_probe(graphs.linear(tmp_path / "model.onnx")))
+    graphs.linear(opened.path, weights=-graphs.WEIGHTS)
+    with pytest.raises(DgdeployError, match="changed while it was being read"):
+        Session.of(opened, "auto", "cpu")

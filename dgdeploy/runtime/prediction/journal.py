@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from dgdeploy.errors import DgdeployError, first_line
-from dgdeploy.files import digest
+from dgdeploy.files import digest, stamp
 from dgdeploy.manifest import FORMAT_VERSION, Record, parse_stored
 from dgdeploy.runtime.artifact import Artifact
 from dgdeploy.runtime.results import Prediction, require_confidence
@@ -107,11 +107,11 @@ class Journal:
         if was := started.difference_from(job):
             raise DgdeployError(f"{self._out} was started with {was}", START_AGAIN)
         count, known = 0, set(classes)
-        for stamp, done in self._rows():
+        for stamped, done in self._rows():
             with self._reading():
                 _require_sound(done, job, known)
             path = str(next(paths, None))
-            if (path, _stamp(path)) != (done.path, stamp):
+            if (path, _stamp(path)) != (done.path, stamped):
                 cause = f"The inputs have changed since {self._out} was started, at {done.path}"
                 raise DgdeployError(cause, "Leave --resume out to start again.")
             count += 1
@@ -125,7 +125,7 @@ class Journal:
         saved = time.monotonic()
         for row in predictions:
             fields = json.dumps([row.path, row.top, row.error, row.doubtful])
-            self._database.execute("INSERT INTO done VALUES (?, ?)", [_stamp(str(row.path)), fields])
+            self._database.execute("INSERT INTO done VALUES (?, ?)", [_stamp(row.path), fields])
             if time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:
                 self._save(shift)
                 saved = time.monotonic()
@@ -136,9 +136,9 @@ class Journal:
 
     def _rows(self) -> Iterator[tuple[str, Prediction]]:
         with self._reading():
-            for stamp, fields in self._database.execute("SELECT stamp, prediction FROM done ORDER BY rowid"):
+            for stamped, fields in self._database.execute("SELECT stamp, prediction FROM done ORDER BY rowid"):
                 path, top, error, doubtful = json.loads(fields)
-                yield stamp, Prediction(path, tuple(map(tuple, top)), error, doubtful)
+                yield stamped, Prediction(path, tuple(map(tuple, top)), error, doubtful)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -160,12 +160,8 @@ def _require_sound(row: Prediction, job: Job, classes: set[str]) -> None:
         raise ValueError(f"the row of {row.path} is not one that this job makes")
 
 
-def _stamp(path: str) -> str:
-    try:
-        status = Path(path).stat()
-    except OSError:
-        return "unreadable"
-    return f"{status.st_size} {status.st_mtime_ns}"
+def _stamp(path: str | None) -> str:
+    return stamp(Path(str(path)))
 
 
 def _explained(error: sqlite3.DatabaseError, out: Path) -> DgdeployError:

@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import onnx
 
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.files import require_writable_parent, write_bytes
@@ -15,6 +16,7 @@ from dgdeploy.runtime.build import DEFAULT_MAX_BATCH
 from dgdeploy.runtime.feeds import has_batch
 from dgdeploy.runtime.probe import probe_feeds
 from dgdeploy.runtime.session import Session
+from dgdeploy.runtime.stored.external_data import external_tensors
 from dgdeploy.runtime.triton.config import VERSION, Config, as_pbtxt, model_config, model_name
 from dgdeploy.tables import printable
 
@@ -35,6 +37,7 @@ def write_repository(model: Path, out: Path, max_batch: int | None = None, *, fo
         Session.of(artifact, "auto", "cpu").close()  # which runs its probe
     config = _config(artifact, folder.name, max_batch)
     files = {ENGINE_FILE: artifact.plan} if artifact.engine else {ONNX_FILE: model.read_bytes()}
+    artifact.require_unchanged()
     if artifact.classifier:  # Triton reads a class from each line
         files[LABELS] = "".join(f"{printable(name)}\n" for name in artifact.classifier.classes).encode()
     _write_folder(folder, files | {CONFIG: as_pbtxt(config).encode()})
@@ -97,7 +100,8 @@ def _config(artifact: Artifact, name: str, max_batch: int | None) -> Config:
 
 def _onnx_specs(path: Path) -> tuple[list[TensorSpec], list[TensorSpec]]:
     model = read_onnx(path)
-    if any(tensor.external_data for tensor in model.graph.initializer):
+    # The file is parsed again, since `read_onnx` takes an export's weights in.
+    if list(external_tensors(onnx.load_from_string(path.read_bytes()))):
         raise DgdeployError(f"{path} keeps its weights in another file", "Save it as one file.")
     return graph_specs(model)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
 
-from dgdeploy.errors import DgdeployError, is_out_of_memory
+from dgdeploy.errors import DgdeployError, is_out_of_memory, session_closed
 from dgdeploy.runtime.backends.base import Pending, Tensors
 from dgdeploy.runtime.backends.cuda.driver import Context
 from dgdeploy.runtime.backends.cuda.lane import Kernel, Lane
@@ -37,7 +37,7 @@ class Pipeline:
         result: Future[Tensors] = Future()
         with self._starting, self._context.current():
             if self._make_kernel is None:
-                raise DgdeployError("The session is closed", "Use it inside its `with` block, or load it again.")
+                raise session_closed()
             lane = (None if self._idle else self._started_on_new_lane(feeds)) or self._started_on_free_lane(feeds)
             self._busy.append((lane, result))
         return lambda: self._wait(result)
