@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,13 +79,14 @@ class Batcher:
             self._changed.wait_for(lambda: self._closed or self._can_run() or self._can_decode())
             if self._closed:
                 return False
-            if runs := self._can_run():
+            if self._can_run():
                 self._running += 1
                 entries = [self._decoded.popleft() for _ in range(min(self._size, len(self._decoded)))]
                 self._changed.notify(len(self._waiting) + self._can_run())
+                task = partial(self._run, entries)
             else:
-                entries = [self._waiting.popleft()]
-        (self._run if runs else self._decode)(entries)
+                task = partial(self._decode, self._waiting.popleft())
+        task()
         return True
 
     def _can_run(self) -> bool:
@@ -94,15 +96,14 @@ class Batcher:
     def _can_decode(self) -> bool:
         return bool(self._waiting) and len(self._decoded) < 2 * self._size
 
-    def _decode(self, entries: list[Entry]) -> None:
-        (entry,) = entries
+    def _decode(self, entry: Entry) -> None:
         try:
             if isinstance(entry.image, bytes):
                 pixels = load_pixels(entry.image, self._classifier.info.preprocessing)
                 entry = entry._replace(image=self._classifier.feeds(pixels[None])[self._input][0])
         except Exception as error:  # whatever one file does to a decoder, the others go on
             told = str(error) if isinstance(error, DgdeployError) else f"Cannot be read ({first_line(error)})."
-            _hand_over(entries, [Scores(None, error=told)])
+            _hand_over([entry], [Scores(None, error=told)])
             return
         with self._changed:
             self._decoded.append(entry)

@@ -32,13 +32,21 @@ class BoundedConnection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         """The timer also ends a client that never reads its answer, or never stops sending a refused body."""
-        self._idle_timer.cancel()
-        self._idle_timer = self._start_idle_timer()
+        self._restart_idle_timer()
         super().on_response_complete()
+
+    def pause_writing(self) -> None:
+        """An answer whose head fills the buffer does not complete until the client reads."""
+        self._restart_idle_timer()
+        super().pause_writing()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._idle_timer.cancel()
         super().connection_lost(exc)
+
+    def _restart_idle_timer(self) -> None:
+        self._idle_timer.cancel()
+        self._idle_timer = self._start_idle_timer()
 
     def _start_idle_timer(self) -> asyncio.TimerHandle:
         return self.loop.call_later(self._limits.idle_seconds, lambda: self.transport.abort())

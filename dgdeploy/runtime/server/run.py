@@ -1,5 +1,6 @@
 """Starting the server, and stopping it."""
 
+import asyncio
 import logging
 import math
 import signal
@@ -40,6 +41,7 @@ def serve(model: Path, host: str, port: int, backend: BackendName, device: str, 
 
 def create_server(endpoints: Endpoints, access: Access) -> uvicorn.Server:
     logging.getLogger("python_multipart").setLevel(logging.ERROR)  # a damaged form is its sender's news, not the log's
+    logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
     config = uvicorn.Config(
         create_app(endpoints, access),
         http=partial(BoundedConnection, limits=endpoints.limits),  # type: ignore[arg-type]
@@ -53,6 +55,11 @@ def create_server(endpoints: Endpoints, access: Access) -> uvicorn.Server:
         timeout_keep_alive=math.ceil(endpoints.limits.idle_seconds),
     )
     return uvicorn.Server(config)
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """A second Ctrl-C drops the requests in flight, and uvicorn would print a traceback for each."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 @contextmanager

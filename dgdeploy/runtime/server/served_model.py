@@ -17,8 +17,9 @@ class ServedModel:
         self.name, self.classes, self.input = model_name(session.path or Path()), classifier.classes, session.inputs[0]
         # This also warms the backend up, and finds a model that cannot run before any client does.
         outputs = classifier.run(np.zeros((1, size.height, size.width, 3), np.uint8))
-        widths = {"logits": len(self.classes), "features": outputs["features"].shape[1]}
-        widths["probabilities"] = len(self.classes)
+        classifier.scores(outputs)
+        count = len(self.classes)
+        widths = {"logits": count, "features": outputs["features"].shape[1], "probabilities": count}
         specs = [TensorSpec(name=name, dtype="float32", shape=(None, width)) for name, width in widths.items()]
         specs += [TensorSpec(name=name, dtype="object", shape=(None, 1)) for name in ("label", "error")]
         self.outputs = {spec.name: spec for spec in specs}

@@ -83,7 +83,7 @@ class Server:
             return run(feeds)
 
         classifier.session.run = watched_run
-        listener = stack.enter_context(listen("127.0.0.1", 0))
+        self.listener = listener = stack.enter_context(listen("127.0.0.1", 0))
         self.port, uvicorn = listener.getsockname()[1], create_server(self.endpoints, access)
         self.url = f"http://127.0.0.1:{self.port}"
         thread = threading.Thread(target=uvicorn.run, args=([listener],))

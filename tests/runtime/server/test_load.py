@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from benchmarks.http_load import form, head, post
-from tests.runtime.server.serving import answer_on, png, probabilities, serving, wait_until
+from tests.runtime.server.serving import PATIENCE, answer_on, png, probabilities, serving, wait_until
 
 CLASSIFY, INFER = "/v1/classify", "/v2/models/colours/infer"
 BODY, FORM = form([("red", png("red"))])
@@ -91,6 +91,17 @@ def test_an_upload_that_stalls_or_drags_is_ended(colours, limit):
 def test_a_connection_that_sends_no_whole_head_is_closed(colours):
     with serving(colours, idle_seconds=0.05) as server:
         assert is_closed(server.send(b"")) and is_closed(server.send(ONE[:30]))
+
+
+def test_a_client_that_asks_and_never_reads_is_cut_off(colours):
+    """Or the server could never stop. The answers have no body, so it is a head that fills the buffer."""
+    with serving(colours, idle_seconds=0.2) as server, socket.socket() as connection:
+        server.listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+        connection.settimeout(PATIENCE)
+        connection.connect(("127.0.0.1", server.port))
+        with pytest.raises(ConnectionError):
+            wait_until(lambda: connection.sendall(head("/", method="HEAD")))
 
 
 def test_a_head_cannot_grow_without_end(server):
