@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from dgdeploy.training.storage.run_folder import RunFolder
-from dgdeploy.workflows.sweep import pool
-from dgdeploy.workflows.sweep import worker as worker_process
 from dgdeploy.workflows.sweep.cell import run_lock
+from dgdeploy.workflows.sweep.workers import pool
+from dgdeploy.workflows.sweep.workers import worker as worker_process
 from tests import faults
 from tests.images import snapshot, write_tree
 
