@@ -13,8 +13,9 @@ from dgdeploy.evaluation.accuracy import evaluate
 from dgdeploy.runtime import Classifier
 from dgdeploy.runtime.device import find_driver
 from dgdeploy.training import load_recipe, train
-from dgdeploy.workflows.sweep import pool, sweep
+from dgdeploy.workflows.sweep import sweep
 from dgdeploy.workflows.sweep.cell import run_lock
+from dgdeploy.workflows.sweep.workers import pool
 from tests.images import snapshot, write_tree
 
 RECIPE = 'backbone = "test_resnet"\nnorm = "none"\npretrained = false\nimage_size = 32\nbatch_size = 4\nsteps = 2\n'
