@@ -56,24 +56,27 @@ def train(
       dgdeploy train pacs --target sketch --recipe quick --out runs/pacs
     """
     from dgdeploy import training
+    from dgdeploy.training.distributed.joining import joined
     from dgdeploy.training.distributed.launch import own_place
     from dgdeploy.workflows.run_report import write_run_report
 
     with failure_told_once():
-        overrides = recipe_options.overrides(
-            settings,
-            backbone=backbone,
-            norm=norm,
-            method=method,
-            steps=steps,
-            batch_size=batch_size,
-            image_size=image_size,
-            seed=seed,
-        )
+        with joined():  # or the other machines would wait for one that could not read its recipe
+            overrides = recipe_options.overrides(
+                settings,
+                backbone=backbone,
+                norm=norm,
+                method=method,
+                steps=steps,
+                batch_size=batch_size,
+                image_size=image_size,
+                seed=seed,
+            )
+            chosen = training.load_recipe(recipe, **overrides)
         result = training.train(
             data,
             out,
-            training.load_recipe(recipe, **overrides),
+            chosen,
             targets=target or (),
             sources=source or (),
             layout=layout,

@@ -73,7 +73,8 @@ def explaining_damage() -> Iterator[None]:
         yield
     except UnidentifiedImageError as error:
         formats = ", ".join([*FORMATS, "HEIC"])
-        raise UnreadableImageError("Not an image in a known format", f"Save it as {formats}.") from error
+        remedy = f"If it is empty or damaged, replace it. Otherwise save it as one of {formats}."
+        raise UnreadableImageError("Not an image in a known format", remedy) from error
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(f"It {TOO_LARGE}", "Shrink it first.") from error
     except ImportError as error:

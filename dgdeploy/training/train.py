@@ -1,6 +1,7 @@
 """From image folders to a run. Everything that can be refused is checked before anything is written."""
 
 import logging
+import math
 import os
 from collections.abc import Collection
 from contextlib import ExitStack, closing, nullcontext
@@ -27,6 +28,7 @@ from dgdeploy.training.storage.run_folder import BOARD, SETTINGS_THAT_LEAVE_WEIG
 
 log = logging.getLogger(__name__)
 
+LONG_ON_A_CPU = 2000 * 32 * 224 * 224  # pixels trained on
 SAME_EVERYWHERE = "Give every machine the same command, data, versions and kind of device."
 
 
@@ -96,4 +98,11 @@ def _announce(learner: Learner, step: int) -> None:
     what = f"{recipe.backbone} with norm {recipe.norm} by {recipe.method}"
     number_type = str(learner.half_type or torch.float32).removeprefix("torch.")
     shares = f", in {size} processes with {recipe.batch_size // size} images each" * (size > 1)
-    log.info("Training %s on %s in %s, from step %d%s", what, learner.device, number_type, step, shares)
+    log.info(
+        "Training %s on %s in %s, from step %d of %d%s", what, learner.device, number_type, step, recipe.steps, shares
+    )
+    if (
+        learner.device.type == "cpu"
+        and (recipe.steps - step) * recipe.batch_size * math.prod(recipe.image_size) > LONG_ON_A_CPU
+    ):
+        log.warning("This may take hours on a CPU. `--recipe quick` takes minutes")

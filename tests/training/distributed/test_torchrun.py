@@ -141,18 +141,31 @@ def test_one_process_writes_and_speaks(launch):
     assert status == 1
 
 
-def test_a_killed_process_ends_the_other_on_another_machine(tiny_data, tmp_path, monkeypatch):
-    """With no torchrun here to stop it."""
+@pytest.fixture
+def machine(monkeypatch):
+    """Starts a command as on one of two machines, with no torchrun to stop it."""
     place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1"}
     place |= {"LOCAL_RANK": "0", "TORCHELASTIC_RUN_ID": "test", "TORCHELASTIC_RESTART_COUNT": "0"}
 
-    def start(rank):
+    def start(rank, *arguments):
         with monkeypatch.context() as patch:
             for name, value in (LOOPBACK | place | {"RANK": rank, "GROUP_RANK": rank}).items():
                 patch.setenv(name, value)
-            return faults.Running(*command(tiny_data, tmp_path, steps=100_000))
+            return faults.Running(*arguments)
 
-    with start("0") as leader, start("1") as other:
+    return start
+
+
+def test_a_recipe_that_one_machine_lacks_ends_the_other(machine, tiny_data, tmp_path):
+    arguments = command(tiny_data, tmp_path)
+    with machine("0", *arguments) as leader, machine("1", *arguments, "--recipe=gone.toml"):
+        status, _, stderr = leader.wait()
+    assert (status, stderr.count("error: Process 1 failed: There is no recipe 'gone.toml'")) == (2, 1)
+
+
+def test_a_killed_process_ends_the_other_on_another_machine(machine, tiny_data, tmp_path):
+    arguments = command(tiny_data, tmp_path, steps=100_000)
+    with machine("0", *arguments) as leader, machine("1", *arguments) as other:
         other.stop(when=(tmp_path / "state.safetensors").exists, within=0.2)
         status, _, stderr = leader.wait()
     assert (status, stderr.count("error: The training processes lost contact")) == (2, 1)
