@@ -24,7 +24,7 @@ class WholeTransforms(Lowering):
     def transform(self, signal: Dense, transform: Transform) -> Dense:
         axes, last = transform.axes, transform.axes[-1]
         dims, lengths, half = [axis.dim for axis in axes], [axis.length for axis in axes], last.length // 2 + 1
-        result = cast(signal, torch.float32)
+        result = cast(signal, torch.complex64)
         for axis in axes:
             size = max(half, max(axis.inputs) + 1) if transform.real_output and axis is last else axis.length
             result = place(result, axis.dim, axis.inputs, size)
@@ -43,7 +43,7 @@ class WholeTransforms(Lowering):
             result = pick(result, axis.dim, axis.outputs)
         if transform.scale != 1:
             result = each_part(result, lambda part: part * transform.scale)
-        return cast(result, signal.dtype)
+        return cast(result, signal.dtype.to_complex())
 
     def _on_trailing_axes(self, kind: Kind, signal: Dense, dims: list[int], lengths: list[int]) -> Dense:
         trailing = list(range(-len(dims), 0))

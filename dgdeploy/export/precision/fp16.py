@@ -15,19 +15,8 @@ PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 # These follow an FP16 input, to save a pair of casts. None of them can make a value much larger.
 FOLLOWERS = {
     *("Add", "Sub", "Mul", "Relu", "LeakyRelu", "PRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Gelu", "Tanh"),
-    *(
-        "MaxPool",
-        "Concat",
-        "Split",
-        "Slice",
-        "Gather",
-        "Pad",
-        "Reshape",
-        "Flatten",
-        "Transpose",
-        "Squeeze",
-        "Unsqueeze",
-    ),
+    *("MaxPool", "Concat", "Split", "Slice", "Gather", "Pad"),
+    *("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze"),
 }
 
 
@@ -55,18 +44,20 @@ def _runs_in_half(node: ir.Node, computed_in_half: set[ir.Value]) -> bool:
     inputs = [value for value in node.inputs if value is not None]
     if node.domain or FP32_MARK in node.metadata_props or node.outputs[0].dtype != FLOAT:
         return False
-    if any(value.dtype is None or _overflows(value) for value in inputs):
+    if any(value.dtype is None or _is_out_of_range(value) for value in inputs):
         return False
     if node.op_type == "Mul" and inputs[0] is inputs[1]:  # a square, on its way to a variance
         return False
     return node.op_type in PRODUCTS or (node.op_type in FOLLOWERS and any(v in computed_in_half for v in inputs))
 
 
-def _overflows(value: ir.Value) -> bool:
+def _is_out_of_range(value: ir.Value) -> bool:
+    """A constant that is too large, or a lone tiny one: an epsilon that became zero would guard nothing."""
     constant = ir.convenience.get_const_tensor(value)
     if constant is None or value.dtype != FLOAT:
         return False
-    return bool(np.abs(constant.numpy()).max(initial=0) > np.finfo(np.float16).max)
+    largest, limits = float(np.abs(constant.numpy()).max(initial=0)), np.finfo(np.float16)
+    return largest > float(limits.max) or (constant.size == 1 and 0 < largest < float(limits.tiny))
 
 
 def _narrowed(value: ir.Value, graph: ir.Graph, before: ir.Node) -> ir.Value:

@@ -151,6 +151,8 @@ def _positions(layer: ir.Node) -> int:
 
 
 def _is_residual(add: ir.Node) -> bool:
+    if FP32_MARK in add.metadata_props:  # its other operand may be a spectrum
+        return False
     first, second = _input(add, 0), _input(add, 1)
     return first.shape is not None and first.shape == second.shape and bool(first.producer() and second.producer())
 

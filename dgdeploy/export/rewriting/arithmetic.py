@@ -117,7 +117,9 @@ def power(base: Any, exponent: Any) -> Pair:
             result = multiply(result, base)
         return result if exponent >= 0 else divide(1.0, result)
     if isinstance(exponent, Pair | complex):
-        return exp(multiply(log(base), exponent))
+        at_origin = equal(base, 0)  # whose logarithm is infinite
+        result = exp(multiply(log(Pair(torch.where(at_origin, 1.0, base.real), base.imag)), exponent))
+        return result.map(lambda part: torch.where(at_origin, 0.0, part))
     return polar(magnitude(base) ** exponent, angle(base) * exponent)
 
 
@@ -141,8 +143,8 @@ def rotated(hyperbolic: Callable[[Pair], Pair], factor: complex) -> Callable[[Pa
 
 
 def equal(first: Any, second: Any) -> Tensor:
-    difference = subtract(first, second)
-    return (difference.real == 0) & (difference.imag == 0)
+    (a, b), (c, d) = ([0.0 if part is None else part for part in parts(value)] for value in (first, second))
+    return (a == c) & (b == d)
 
 
 def _scaled(value: Any, factor: Any) -> Any:

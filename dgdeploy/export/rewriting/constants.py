@@ -46,6 +46,8 @@ class Schedule:
                 args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
                 with torch.no_grad():
                     known[node] = node.target(*args, **kwargs)
+                if "empty" in operator_name(node).split("_"):  # or the file would keep what this memory last held
+                    known[node].zero_()
             elif node.op == "call_function":
                 self.steps.append(node)
 

@@ -90,7 +90,7 @@ class RealProgram(nn.Module):
                 return apply_rule(op, operands, options, dtype)
             return op(*operands, **options)
 
-        halved = on_halves(dense, args) if dtype and keeps_symmetry(op, [*args, *kwargs.values()]) else None
+        halved = on_halves(dense, args) if dtype and keeps_symmetry(op, args, kwargs) else None
         return halved or dense(*force(args))
 
     def _refusal(self, node: fx.Node, error: UnsupportedError) -> DgdeployError:

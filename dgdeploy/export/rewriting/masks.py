@@ -9,11 +9,14 @@ import torch
 from torch import Tensor, fx
 from torch.fx.node import map_arg
 
+from dgdeploy.export.origins import operator_name
 from dgdeploy.export.rewriting.values import same_shape
 
 aten = torch.ops.aten
 
 UNTAGGED_POINTWISE = (aten._to_copy.default, aten._conj.default, aten.complex.default, aten.polar.default)
+# On integers, a runtime fails at a divisor of zero, which the mask may be there to leave out.
+DIVISIONS = frozenset({"div", "floor_divide", "fmod", "remainder"})
 
 
 def assign_with_where(graph: fx.Graph) -> None:
@@ -43,6 +46,8 @@ def _at_every_position(value: Any, assignment: fx.Node) -> Any:
         alike = same_shape(_example(source).shape, _example(base).shape)
         return source if alike and _are_equal(selection, indices) else None
     if value.target not in UNTAGGED_POINTWISE and torch.Tag.pointwise not in getattr(value.target, "tags", ()):
+        return None
+    if operator_name(value) in DIVISIONS and not _example(value).dtype.to_real().is_floating_point:
         return None
     dense = {source: _at_every_position(source, assignment) for source in value.all_input_nodes}
     if None in dense.values():

@@ -28,7 +28,7 @@ class Patchwork(Lazy):
 
     def __init__(self, shape: Sequence[Any], dtype: torch.dtype, patches: Sequence[Patch] = ()) -> None:
         super().__init__(shape, dtype)
-        self.patches = patches
+        self.patches = [patch for patch in patches if not _is_empty(patch.value)]
 
     @classmethod
     def of(cls, value: Value, dtype: torch.dtype) -> "Patchwork":
@@ -74,3 +74,7 @@ class Patchwork(Lazy):
                 if len(cuts) > 2:
                     return concatenate([self.take(dim, *strip)._assembled() for strip in pairwise(cuts)], dim)
         return self.patches[0].value
+
+
+def _is_empty(value: Dense) -> bool:
+    return any(isinstance(size, int) and size == 0 for size in value.shape)

@@ -103,7 +103,7 @@ def constant_pad(signal: Value, pad: Sequence[Any], value: Any = 0) -> Value | N
 def _converted(value: Value, dtype: torch.dtype) -> Value:
     if value.dtype == dtype:
         return value
-    return Patchwork.of(value, dtype) if dtype.is_complex else cast(force(value).real, dtype)
+    return Patchwork.of(value, dtype) if dtype.is_complex else cast(force(value), dtype)
 
 
 def _from_the_end(dim: int, value: Value) -> int:

@@ -33,13 +33,11 @@ def _linear_layer(x: Any, weight: Any, bias: Any = None) -> Pair:
 
 
 def _added(product: Callable[..., Tensor]) -> Callable[..., Pair]:
-    return lambda base, x, y, beta=1, alpha=1: ar.add(ar.multiply(base, beta), ar.multiply(x, y, product), alpha)
+    def added(base: Any, x: Any, y: Any, beta: Any = 1, alpha: Any = 1) -> Pair:
+        kept = ar.multiply(base, beta) if beta else 0.0  # with a beta of 0, `base` may hold anything
+        return ar.add(kept, ar.multiply(x, y, product), alpha)
 
-
-def _converted(value: Any, dtype: torch.dtype | None = None, **_: Any) -> Any:
-    if dtype is None or dtype.is_complex:
-        return as_pair(value)
-    return ~ar.equal(value, 0) if dtype == torch.bool else value.real.to(dtype)
+    return added
 
 
 def _variance(z: Pair, *args: Any, **kwargs: Any) -> Tensor:
@@ -49,7 +47,7 @@ def _variance(z: Pair, *args: Any, **kwargs: Any) -> Tensor:
 FORMULAS: dict[str, Callable[..., Any]] = {
     "complex": ar.pair,
     "view_as_complex": lambda x: Pair(x.select(-1, 0), x.select(-1, 1)),
-    "_to_copy": _converted,
+    "_to_copy": lambda value, **_: as_pair(value),  # `apply_rule` casts
     "_conj": Pair.conj,
     "conj_physical": Pair.conj,
     "_conj_physical": Pair.conj,
@@ -68,6 +66,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "polar": ar.polar,
     "sgn": ar.sign,
     "exp": ar.exp,
+    "exp2": lambda z: ar.power(2, z),
     "expm1": lambda z: ar.subtract(ar.exp(z), 1.0),
     "log": ar.log,
     "log1p": lambda z: ar.log(ar.add(z, 1.0)),
@@ -85,6 +84,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "sigmoid": lambda z: ar.add(0.5, ar.tanh(ar.multiply(z, 0.5)), 0.5),
     "eq": ar.equal,
     "ne": lambda first, second: ~ar.equal(first, second),
+    "logical_not": lambda z: ar.equal(z, 0),
     "isnan": lambda z: z.real.isnan() | z.imag.isnan(),
     "isinf": lambda z: z.real.isinf() | z.imag.isinf(),
     "isfinite": lambda z: z.real.isfinite() & z.imag.isfinite(),

@@ -64,7 +64,7 @@ def _to_copy(value: Value, dtype: torch.dtype | None = None, **_: Any) -> Value 
 def _angle(value: Value) -> Value:
     if is_complex(value):
         return Phase(value)
-    return torch.where(force(value) < 0, torch.pi, 0.0)
+    return (force(value) < 0).to(value.dtype if value.dtype.is_floating_point else torch.float32) * torch.pi
 
 
 def _is_phase(value: Any, *, imaginary: bool = False) -> bool:
@@ -119,6 +119,8 @@ def zeros(name: str, args: Sequence[Any], dtype: torch.dtype) -> Patchwork:
     return Patchwork(args[0].shape if name.endswith("_like") else args[-1], dtype)
 
 
-def keeps_symmetry(op: Any, operands: Sequence[Any]) -> bool:
+def keeps_symmetry(op: Any, operands: Sequence[Any], options: dict[str, Any]) -> bool:
     """Whether `op` may be applied to half of each spectrum. On real values, any pointwise operator may."""
+    if is_complex(list(options.values())):
+        return False
     return op.overloadpacket.__name__ in SYMMETRIC or (torch.Tag.pointwise in op.tags and not is_complex(operands))

@@ -1,5 +1,6 @@
 """Operators that spectral models use and PyTorch's exporter or TensorRT lacks, written in operators that both have."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +27,8 @@ def _hypot(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _copysign(x: Tensor, sign: Tensor) -> Tensor:
-    return torch.where((sign < 0) | (sign.reciprocal() < 0), -x.abs(), x.abs())  # the reciprocal tells -0 from +0
+    size = x.abs().to(torch.result_type(x * 1.0, sign))
+    return torch.where((sign < 0) | (sign.reciprocal() < 0), -size, size)  # the reciprocal tells -0 from +0
 
 
 def _cumprod(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
@@ -40,7 +42,7 @@ def _cumprod(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor
 
 
 def _complex_product(z: Tensor, dim: int, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Any:
-    if not z.is_complex():
+    if not (dtype or z.dtype).is_complex:
         return NotImplemented
     last = _cumprod(z, dim, dtype=dtype).narrow(dim, z.shape[dim] - 1, 1)
     return last if keepdim else last.squeeze(dim)
@@ -102,6 +104,7 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     aten.adaptive_avg_pool2d.default: _global_pool,
     aten.col2im.default: _fold,
     aten.chunk.default: lambda x, count, dim=0: _split(x, (x.shape[dim] + count - 1) // count, dim),
+    aten.copysign.Scalar: lambda x, sign: x.abs() * math.copysign(1, sign),
     aten.copysign.Tensor: _copysign,
     aten.cumprod.default: _cumprod,
     aten.floor_divide.default: _floor_divide,

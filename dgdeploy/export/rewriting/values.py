@@ -86,7 +86,9 @@ def as_pair(value: Dense) -> Pair:
 
 
 def cast(value: Dense, dtype: torch.dtype) -> Dense:
-    """Give the parts the precision of `dtype`. A real value stays real."""
+    """As `Tensor.to`, but that a real value stays real."""
+    if isinstance(value, Pair) and not dtype.is_complex:
+        value = (value.real != 0) | (value.imag != 0) if dtype == torch.bool else value.real
     return each_part(value, lambda part: part if part.dtype == dtype.to_real() else part.to(dtype.to_real()))
 
 

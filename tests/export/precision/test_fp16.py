@@ -6,9 +6,10 @@ from onnx import TensorProto
 from torch import nn
 
 from dgdeploy.errors import CheckFailedError
-from dgdeploy.export import Preprocessing, export_classifier
+from dgdeploy.export import Preprocessing, export_classifier, to_onnx
 from dgdeploy.nn import FrequencyNorm, create_model
 from dgdeploy.runtime.graph.edits import layer_of
+from tests.fft import Function
 
 
 @pytest.mark.parametrize("lowering", ["closed-form", "matmul"])
@@ -37,3 +38,9 @@ def test_an_overflow_that_the_cpu_would_hide_fails_the_export(tmp_path):
     assert np.isfinite(export_classifier(network, tmp_path / "full.onnx", **options).max_error)
     with pytest.raises(CheckFailedError, match=r"NaN or infinite.*first layer to diverge is 0"):
         export_classifier(network, tmp_path / "half.onnx", precision="fp16", **options)
+
+
+def test_an_epsilon_too_small_for_half_still_guards_a_logarithm(tmp_path):
+    model = nn.Sequential(nn.Linear(2, 2, bias=False), nn.ReLU(), Function(lambda x: (x + 1e-8).log()))
+    model[0].weight.data = torch.tensor([[1.0, 2], [-1, -2]])
+    assert to_onnx(model, torch.tensor([[1.0, 2]]), tmp_path / "m.onnx", precision="fp16").passed

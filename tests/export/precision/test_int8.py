@@ -12,9 +12,11 @@ from torch import nn
 from dgdeploy.data.patterns import generated_images
 from dgdeploy.export import Preprocessing, export_classifier
 from dgdeploy.export.precision.calibration import LEVELS, calibrate
+from dgdeploy.export.precision.qdq import Plan
 from dgdeploy.nn import create_model
 from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.runtime.graph.int8 import drop_cpu_pairs, make_unsigned
+from tests.fft import graph_of, noise
 
 SIZE = Preprocessing(height=32, width=32, mean=(0.5,) * 3, std=(0.25,) * 3)
 
@@ -69,6 +71,13 @@ def test_a_rare_outlier_does_not_set_the_range():
     values = np.random.default_rng(0).normal(size=(2_000_000, 4)).astype(np.float32)
     values[0, 0] = 20
     assert 3.5 < calibrate(graph, ["y"], [{"x": values}])["y"].scale * LEVELS < 6
+
+
+def test_a_spectrum_that_joins_a_residual_sum_is_not_quantised():
+    weights = noise(3, 3, 1, 1)
+    graph = graph_of(lambda x: (torch.conv2d(x, weights) + torch.fft.fft2(x).real).mean(1), noise(2, 3, 4, 4))
+    [convolution] = (node for node in graph.graph.node if node.op_type == "Conv")
+    assert set(Plan(graph).measured_values) == {convolution.input[0], convolution.output[0]}
 
 
 def test_the_layer_that_rounding_ruins_stays_in_float(tiny_data, tmp_path):

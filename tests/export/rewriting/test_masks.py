@@ -32,3 +32,12 @@ def test_assignments_through_one_mask_need_no_nonzero():
 
 def test_values_that_another_mask_selects_still_move():
     assert "NonZero" in operators(assert_all_export({"moved": from_another_mask}, (4, 6), dtype=torch.cfloat))
+
+
+def test_a_mask_still_keeps_zero_from_an_integer_division():
+    def remainders(x):
+        totals, counts = (x * 50).long(), (x * 2).long()
+        totals[counts != 0] %= counts[counts != 0]
+        return totals
+
+    assert_all_export({"remainders": remainders}, (4, 6))

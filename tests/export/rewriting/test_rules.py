@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from onnx import numpy_helper
 
 from tests.fft import Function, assert_all_export, graph_of, noise, run_graph
 
@@ -32,6 +33,16 @@ def added_to_zeros(z):
     out[:, 1:5] += z
     out[:, 3:7] -= z.conj()
     return out
+
+
+def flags_assigned(z):
+    flags = torch.zeros(z.shape, dtype=torch.bool)
+    flags[:, :2] = z.real.relu()[:, :2] * 1j
+    return flags
+
+
+def with_infinities(z):
+    return torch.complex(1 / z.real.relu(), z.imag)
 
 
 FAMILIES = {
@@ -106,9 +117,25 @@ FAMILIES = {
         "parts": parts_assigned,
         "overlapping sums": added_to_zeros,
     },
+    "edges": {
+        "a mask like a spectrum": lambda z: z * torch.ones_like(z, dtype=torch.bool).tril(),
+        "real factories": lambda z: torch.ones_like(z, dtype=torch.float32) + z.new_full((6,), 2, dtype=torch.float32),
+        "casts to real types": lambda z: z.to(torch.float64) + (z * (z.real > 0)).bool(),
+        "assignment to flags": flags_assigned,
+        "logical not": lambda z: (z * (z.real > 0)).logical_not(),
+        "complex alpha on spectra": lambda z: torch.add(torch.fft.fft2(z.real), torch.fft.fft2(z.imag), alpha=1j),
+        "angle of doubles": lambda z: z.real.double().angle(),
+        "empty piece": lambda z: torch.cat([z[..., :0], z.real.to(z.dtype)], 2) + F.pad(z[..., :0], (0, 6)),
+        "powers of zero": lambda z: (z * (z.real > 0)) ** (0.5 + 0.1j) + (z * (z.real > 0)) ** (GAIN.abs() + 0j),
+        "exp2": lambda z: z.exp2(),
+        "equal infinities": lambda z: with_infinities(z) == with_infinities(z).conj().conj(),
+        "equal to a real": lambda z: (z.real.relu() * 1j == (z.imag > 0)) | (z.real.relu() == z * (z.real > 0)),
+        "ignored base": lambda z: torch.addmm(MATRIX[0] * torch.nan, z[:, 0], MATRIX, beta=0),
+    },
 }
 
 
+@pytest.mark.filterwarnings("ignore:Casting complex values to real")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_complex_operators_match_pytorch(family):
     assert_all_export(FAMILIES[family], SHAPE, dtype=torch.cfloat)
@@ -121,3 +148,18 @@ def test_angles_on_the_axes_and_at_the_origin():
     angle, restored = run_graph(graph_of(model, z), z)
     assert angle[0] / torch.pi == pytest.approx([0, 0, 1, -1, 0.5, -0.5])
     assert restored[0].tolist() == [[1, 0], [2, 0], [-2, 0], [-2, 0], [0, 2], [0, -2]]
+
+
+def test_memory_that_was_never_written_stays_out_of_the_file():
+    def partly_filled(x):
+        out = torch.empty(4, 6)
+        out[INDEX] = x.mean(0)[:3]
+        return x + out
+
+    torch.use_deterministic_algorithms(True)  # which fills new memory with NaN
+    try:
+        graph = graph_of(partly_filled, noise(2, *SHAPE))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    stored = [numpy_helper.to_array(tensor) for tensor in graph.graph.initializer if tuple(tensor.dims) == SHAPE]
+    assert [array.any() for array in stored] == [False]
