@@ -10,7 +10,7 @@ from torch import Tensor, fft, nn
 from benchmarks.plan import Plan
 from benchmarks.timing import Call, Timed, interleaved
 from dgdeploy.errors import DgdeployError
-from dgdeploy.evaluation.tensor_parity import relative_error
+from dgdeploy.evaluation.parity.tensors import relative_error
 from dgdeploy.export.capture import quietly
 from dgdeploy.export.tensor import to_onnx
 from dgdeploy.runtime import Session

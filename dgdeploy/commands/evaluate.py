@@ -73,7 +73,7 @@ def evaluate(
 
 
 def print_evaluation(result: "Evaluation") -> None:
-    from dgdeploy.evaluation import tabulation, verdict
+    from dgdeploy.evaluation.accuracy import tabulation, verdict
 
     print_table(*tabulation.domains(result))
     print_lines(["", verdict.headline(result), *(f"  {line}" for line in verdict.findings(result))])
@@ -81,8 +81,8 @@ def print_evaluation(result: "Evaluation") -> None:
 
 def print_details(result: "Evaluation") -> None:
     """They come first, so that the verdict is what stays on the screen."""
-    from dgdeploy.evaluation import tabulation
-    from dgdeploy.evaluation.confusion import names_in
+    from dgdeploy.evaluation.accuracy import tabulation
+    from dgdeploy.evaluation.accuracy.confusion import names_in
 
     scope = "" if result.all_seen else " on unseen domains"
     cut = f" ({SHOWN_CLASSES} of {len(result.classes)}; --json has all)" * (len(result.classes) > SHOWN_CLASSES)

@@ -8,7 +8,7 @@ from dgdeploy.commands.output import print_json, print_lines, print_table
 from dgdeploy.errors import listing
 
 if TYPE_CHECKING:
-    from dgdeploy.evaluation.report import ParityReport
+    from dgdeploy.evaluation.parity.report import ParityReport
 
 SHOWN_TIES = 3
 

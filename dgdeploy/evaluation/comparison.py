@@ -9,11 +9,11 @@ from typing import Any, cast
 
 from dgdeploy.choices import BackendName, Layout, require_choice
 from dgdeploy.errors import DgdeployError
-from dgdeploy.evaluation.accuracy import Evaluation, summarise
-from dgdeploy.evaluation.outcomes import classify
-from dgdeploy.evaluation.tabulation import Rows, share
+from dgdeploy.evaluation.accuracy.outcomes import classify
+from dgdeploy.evaluation.accuracy.summary import Evaluation, summarise
+from dgdeploy.evaluation.accuracy.tabulation import Rows, share
+from dgdeploy.evaluation.accuracy.verdict import headline, span
 from dgdeploy.evaluation.timing import Timing, time_at_batch_sizes
-from dgdeploy.evaluation.verdict import headline, span
 from dgdeploy.manifest import RUN_WEIGHTS
 from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.runtime.backends import BACKENDS

@@ -14,8 +14,8 @@ from dgdeploy.data.patterns import generated_images
 from dgdeploy.data.samples import canonical
 from dgdeploy.errors import DgdeployError
 from dgdeploy.evaluation import check_images
-from dgdeploy.evaluation.classifier_parity import compare_classifiers
-from dgdeploy.evaluation.report import ParityReport
+from dgdeploy.evaluation.parity.classifiers import compare_classifiers
+from dgdeploy.evaluation.parity.report import ParityReport
 from dgdeploy.export.capture import inference_copy
 from dgdeploy.export.precision.int8 import choose_images
 from dgdeploy.export.publish import publish, require_publishable

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from dgdeploy.choices import Precision, require_choice
 from dgdeploy.errors import CheckFailedError, DgdeployError
-from dgdeploy.evaluation.report import ParityReport
+from dgdeploy.evaluation.parity.report import ParityReport
 from dgdeploy.export.precision.fp16 import convert_to_fp16
 from dgdeploy.export.precision.int8 import Int8Images, convert_to_int8
 from dgdeploy.export.translate import Translation

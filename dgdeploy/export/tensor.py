@@ -13,8 +13,8 @@ from torch.export import ExportedProgram
 
 from dgdeploy.choices import Lowering, Precision
 from dgdeploy.errors import DgdeployError
-from dgdeploy.evaluation.report import ParityReport
-from dgdeploy.evaluation.tensor_parity import BATCH_SIZES, compare_tensors, generate_feeds
+from dgdeploy.evaluation.parity.report import ParityReport
+from dgdeploy.evaluation.parity.tensors import BATCH_SIZES, compare_tensors, generate_feeds
 from dgdeploy.export import capture
 from dgdeploy.export.publish import publish, require_publishable
 from dgdeploy.export.translate import Translation, as_real, translate

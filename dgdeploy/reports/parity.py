@@ -3,7 +3,7 @@
 import numpy as np
 
 from dgdeploy.errors import listing
-from dgdeploy.evaluation.report import ParityReport
+from dgdeploy.evaluation.parity.report import ParityReport
 from dgdeploy.reports import plots
 from dgdeploy.reports.blocks import Bar, Block, Cell, Key, Notes, Plot, Table, Tagged
 from dgdeploy.reports.page import Headline, Page, Section, short_name

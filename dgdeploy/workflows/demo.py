@@ -7,7 +7,7 @@ from pathlib import Path
 from dgdeploy.errors import DgdeployError
 from dgdeploy.evaluation.accuracy import Evaluation
 from dgdeploy.evaluation.parity import check_parity
-from dgdeploy.evaluation.report import ParityReport
+from dgdeploy.evaluation.parity.report import ParityReport
 from dgdeploy.evaluation.timing import time_side_by_side
 from dgdeploy.export import export_run
 from dgdeploy.files import require_writable_parent

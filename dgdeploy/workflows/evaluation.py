@@ -5,9 +5,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from dgdeploy.choices import Layout
-from dgdeploy.evaluation.accuracy import Evaluation, summarise
-from dgdeploy.evaluation.outcomes import classify
-from dgdeploy.evaluation.robustness import measure_robustness
+from dgdeploy.evaluation.accuracy.outcomes import classify
+from dgdeploy.evaluation.accuracy.robustness import measure_robustness
+from dgdeploy.evaluation.accuracy.summary import Evaluation, summarise
 from dgdeploy.reports.destination import require_report
 from dgdeploy.runtime.classifier import Classifier
 

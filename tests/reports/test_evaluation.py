@@ -9,8 +9,8 @@ import pytest
 
 from dgdeploy.commands.evaluate import print_details, print_evaluation
 from dgdeploy.data.samples import ImageStack, Sample
-from dgdeploy.evaluation.accuracy import summarise
-from dgdeploy.evaluation.outcomes import collect
+from dgdeploy.evaluation.accuracy.outcomes import collect
+from dgdeploy.evaluation.accuracy.summary import summarise
 from dgdeploy.manifest import ClassifierInfo, Preprocessing
 from dgdeploy.reports.evaluation import evaluation_page
 from dgdeploy.reports.page import write_page

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import fft, nn
 
-from dgdeploy.evaluation.report import ParityReport
+from dgdeploy.evaluation.parity.report import ParityReport
 from dgdeploy.export import to_onnx
 from dgdeploy.reports.page import render
 from dgdeploy.reports.parity import parity_page

@@ -12,7 +12,7 @@ from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.evaluation import check_images
 from dgdeploy.evaluation.check_images import CheckImage
-from dgdeploy.evaluation.gates import GATES, feature_error
+from dgdeploy.evaluation.parity.gates import GATES, feature_error
 from dgdeploy.export.precision.calibration import calibrate
 from dgdeploy.export.precision.qdq import Plan
 from dgdeploy.manifest import ClassifierInfo, TensorSpec

@@ -1,10 +1,9 @@
 """The page of `dgdeploy eval`."""
 
 from dgdeploy.errors import listing
-from dgdeploy.evaluation import tabulation, verdict
-from dgdeploy.evaluation.accuracy import Evaluation
-from dgdeploy.evaluation.outcomes import Outcomes
-from dgdeploy.evaluation.tabulation import share
+from dgdeploy.evaluation.accuracy import Evaluation, tabulation, verdict
+from dgdeploy.evaluation.accuracy.outcomes import Outcomes
+from dgdeploy.evaluation.accuracy.tabulation import share
 from dgdeploy.reports.blocks import Bar, Cell, Table, Tagged, Tone
 from dgdeploy.reports.evaluation.classes import class_section, confusion_section, mistake_section
 from dgdeploy.reports.evaluation.confidence import confidence_section

@@ -7,10 +7,9 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 
 from dgdeploy.data.pixels import load_many
-from dgdeploy.evaluation import tabulation
-from dgdeploy.evaluation.accuracy import Evaluation
-from dgdeploy.evaluation.confusion import Confusion, commonest_mistakes, names_in
-from dgdeploy.evaluation.outcomes import Outcomes
+from dgdeploy.evaluation.accuracy import Evaluation, tabulation
+from dgdeploy.evaluation.accuracy.confusion import Confusion, commonest_mistakes, names_in
+from dgdeploy.evaluation.accuracy.outcomes import Outcomes
 from dgdeploy.reports import plots
 from dgdeploy.reports.blocks import Bar, Block, Cell, Gallery, Matrix, Plot, Table
 from dgdeploy.reports.page import Section

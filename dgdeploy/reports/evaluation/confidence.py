@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from dgdeploy.evaluation import tabulation, verdict
-from dgdeploy.evaluation.accuracy import Evaluation
+from dgdeploy.evaluation.accuracy import Evaluation, tabulation, verdict
 from dgdeploy.reports import plots
 from dgdeploy.reports.blocks import Plot, Table
 from dgdeploy.reports.page import Section

@@ -1,9 +1,8 @@
 """Accuracy against severity, for each corruption."""
 
 from dgdeploy.data.corruptions import SEVERITIES
-from dgdeploy.evaluation import tabulation
-from dgdeploy.evaluation.accuracy import Evaluation
-from dgdeploy.evaluation.robustness import Robustness
+from dgdeploy.evaluation.accuracy import Evaluation, tabulation
+from dgdeploy.evaluation.accuracy.robustness import Robustness
 from dgdeploy.reports import plots
 from dgdeploy.reports.blocks import Key, Plot, Table
 from dgdeploy.reports.page import Section

@@ -6,8 +6,8 @@ import numpy as np
 
 from dgdeploy.data.samples import in_order
 from dgdeploy.evaluation.accuracy import Evaluation
-from dgdeploy.evaluation.outcomes import MAPPED_CLASSES, Outcomes
-from dgdeploy.evaluation.tsne import tsne
+from dgdeploy.evaluation.accuracy.outcomes import MAPPED_CLASSES, Outcomes
+from dgdeploy.evaluation.accuracy.tsne import tsne
 from dgdeploy.reports import plots
 from dgdeploy.reports.blocks import Key, Plot
 from dgdeploy.reports.page import Section

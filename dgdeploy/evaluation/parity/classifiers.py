@@ -8,10 +8,10 @@ from dgdeploy.data.samples import in_order
 from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.evaluation.check_images import CheckImage, readable
-from dgdeploy.evaluation.explanations import Side, first_divergence, prove_tie
-from dgdeploy.evaluation.gates import GATES, Gate, coarsest
-from dgdeploy.evaluation.layer_errors import LayerReader, layer_errors
-from dgdeploy.evaluation.report import ParityReport
+from dgdeploy.evaluation.parity.explanations import Side, first_divergence, prove_tie
+from dgdeploy.evaluation.parity.gates import GATES, Gate, coarsest
+from dgdeploy.evaluation.parity.layer_errors import LayerReader, layer_errors
+from dgdeploy.evaluation.parity.report import ParityReport
 from dgdeploy.progress import progress
 from dgdeploy.runtime.classifier import Classifier
 

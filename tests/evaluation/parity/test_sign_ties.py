@@ -9,8 +9,8 @@ from torch import nn
 
 from dgdeploy.data.patterns import generated_images
 from dgdeploy.evaluation.check_images import CheckImage
-from dgdeploy.evaluation.classifier_parity import compare_classifiers
-from dgdeploy.evaluation.sign_ties import flips_that_give
+from dgdeploy.evaluation.parity.classifiers import compare_classifiers
+from dgdeploy.evaluation.parity.sign_ties import flips_that_give
 from dgdeploy.export import Preprocessing, export_classifier
 from dgdeploy.nn import CCNorm
 from dgdeploy.nn.image_classifier import ImageClassifier

@@ -7,10 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from dgdeploy.choices import Layout
-from dgdeploy.evaluation.confusion import ClassFigures, Confusion, class_figures, confusion_of
-from dgdeploy.evaluation.metrics import ConfidenceBin, CoveragePoint, Figures, coverage_curve, figures_of, reliability
-from dgdeploy.evaluation.outcomes import Outcomes, classify
-from dgdeploy.evaluation.robustness import Robustness, measure_robustness
+from dgdeploy.evaluation.accuracy.confusion import ClassFigures, Confusion, class_figures, confusion_of
+from dgdeploy.evaluation.accuracy.metrics import (
+    ConfidenceBin,
+    CoveragePoint,
+    Figures,
+    coverage_curve,
+    figures_of,
+    reliability,
+)
+from dgdeploy.evaluation.accuracy.outcomes import Outcomes, classify
+from dgdeploy.evaluation.accuracy.robustness import Robustness, measure_robustness
 from dgdeploy.runtime.classifier import Classifier
 from dgdeploy.runtime.shift import Shift
 

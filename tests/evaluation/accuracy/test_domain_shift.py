@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from dgdeploy.data.datasets import read_dataset
-from dgdeploy.evaluation import tabulation, verdict
-from dgdeploy.evaluation.accuracy import evaluate
+from dgdeploy.evaluation.accuracy import evaluate, tabulation, verdict
 from dgdeploy.evaluation.source_summary import with_feature_statistics
 from dgdeploy.runtime import Classifier
 from dgdeploy.runtime.shift import Shift, ShiftCheck

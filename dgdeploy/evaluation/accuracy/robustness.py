@@ -14,7 +14,7 @@ from dgdeploy.data.pixels import load_pixels
 from dgdeploy.data.samples import Sample
 from dgdeploy.data.sampling import spread
 from dgdeploy.data.threads import in_groups
-from dgdeploy.evaluation.outcomes import Outcomes
+from dgdeploy.evaluation.accuracy.outcomes import Outcomes
 from dgdeploy.manifest import Preprocessing
 from dgdeploy.progress import progress
 from dgdeploy.runtime.classifier import Classifier

@@ -7,9 +7,9 @@ import numpy as np
 
 from dgdeploy.choices import Precision
 from dgdeploy.errors import DgdeployError, listing
-from dgdeploy.evaluation.layer_errors import LayerReader, first_over, layer_errors
-from dgdeploy.evaluation.report import ParityReport
-from dgdeploy.evaluation.tensor_ties import settle_ties
+from dgdeploy.evaluation.parity.layer_errors import LayerReader, first_over, layer_errors
+from dgdeploy.evaluation.parity.report import ParityReport
+from dgdeploy.evaluation.parity.tensor_ties import settle_ties
 from dgdeploy.manifest import TensorSpec
 from dgdeploy.runtime.backends.base import Tensors
 from dgdeploy.runtime.feeds import batch_size, has_batch, shape_text

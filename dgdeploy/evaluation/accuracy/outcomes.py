@@ -15,7 +15,7 @@ from dgdeploy.data.datasets import read_dataset
 from dgdeploy.data.folders import domain_name
 from dgdeploy.data.samples import Sample, in_order
 from dgdeploy.errors import DgdeployError, listing
-from dgdeploy.evaluation.domain_shift import DomainShifts
+from dgdeploy.evaluation.accuracy.domain_shift import DomainShifts
 from dgdeploy.manifest import ClassifierInfo
 from dgdeploy.progress import progress
 from dgdeploy.runtime.classifier import Classifier, Scores

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from dgdeploy.errors import listing
-from dgdeploy.evaluation.layer_errors import first_over, layer_errors
-from dgdeploy.evaluation.sign_ties import flips_that_give
+from dgdeploy.evaluation.parity.layer_errors import first_over, layer_errors
+from dgdeploy.evaluation.parity.sign_ties import flips_that_give
 from dgdeploy.runtime.backends.base import Tensors
 from dgdeploy.runtime.classifier import Classifier
 from dgdeploy.runtime.taps import Taps, open_taps

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dgdeploy.evaluation.layer_errors import layer_errors
+from dgdeploy.evaluation.parity.layer_errors import layer_errors
 
 
 @pytest.mark.filterwarnings("error")

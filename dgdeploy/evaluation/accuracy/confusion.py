@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dgdeploy.evaluation.metrics import wilson_interval
+from dgdeploy.evaluation.accuracy.metrics import wilson_interval
 
 Confusion = dict[str, dict[str, int]]  # class -> label that it was given -> images
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from dgdeploy.choices import BackendName
 from dgdeploy.errors import DgdeployError
 from dgdeploy.evaluation import check_images
-from dgdeploy.evaluation.classifier_parity import compare_classifiers
-from dgdeploy.evaluation.layer_errors import LayerReader
-from dgdeploy.evaluation.report import ParityReport
+from dgdeploy.evaluation.parity.classifiers import compare_classifiers
+from dgdeploy.evaluation.parity.layer_errors import LayerReader
+from dgdeploy.evaluation.parity.report import ParityReport
 from dgdeploy.runtime.artifact import Artifact, open_artifact, read_onnx
 from dgdeploy.runtime.classifier import Classifier
 from dgdeploy.runtime.graph_session import GraphSession
@@ -49,7 +49,7 @@ def check_parity(
         session = stack.enter_context(_load(tested, backend, device, half=half))
         reference_device = device if trusted.format == "engine" else "cpu"
         if info is None:
-            from dgdeploy.evaluation.tensor_parity import compare_tensors
+            from dgdeploy.evaluation.parity.tensors import compare_tensors
 
             original = stack.enter_context(_load(trusted, "auto", reference_device))
             return compare_tensors(original, session, read_layers=read_layers)

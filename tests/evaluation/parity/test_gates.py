@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dgdeploy.evaluation.gates import GATES, coarsest
+from dgdeploy.evaluation.parity.gates import GATES, coarsest
 
 
 @pytest.mark.parametrize(("precision", "allowed"), [("fp32", 0), ("fp16", 5), ("int8", 50)])

@@ -3,7 +3,7 @@ import pytest
 from sklearn.datasets import load_digits
 from sklearn.manifold import TSNE, trustworthiness
 
-from dgdeploy.evaluation.tsne import tsne
+from dgdeploy.evaluation.accuracy.tsne import tsne
 
 
 def test_it_keeps_neighbours_as_well_as_scikit_learn_and_follows_its_seed():

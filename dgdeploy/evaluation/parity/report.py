@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from dgdeploy.choices import Precision
-from dgdeploy.evaluation.gates import GATES
+from dgdeploy.evaluation.parity.gates import GATES
 from dgdeploy.manifest import Parity
 
 

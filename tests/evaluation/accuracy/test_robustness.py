@@ -7,8 +7,8 @@ from dgdeploy.data.corruptions import CORRUPTIONS, SEVERITIES, corrupt
 from dgdeploy.data.datasets import read_dataset
 from dgdeploy.data.pixels import load_pixels
 from dgdeploy.evaluation.accuracy import evaluate
-from dgdeploy.evaluation.outcomes import classify
-from dgdeploy.evaluation.robustness import measure_robustness
+from dgdeploy.evaluation.accuracy.outcomes import classify
+from dgdeploy.evaluation.accuracy.robustness import measure_robustness
 from dgdeploy.runtime import Classifier
 from tests.images import write_tree
 
@@ -37,7 +37,7 @@ def test_each_figure_is_that_of_the_corrupted_pixels_cropped_once(classifier, tm
 
 def test_the_result_does_not_depend_on_batches_or_threads(classifier, tiny_data, monkeypatch):
     first = evaluate(classifier, tiny_data, corruption_images=6, batch_size=64).corruptions
-    monkeypatch.setattr("dgdeploy.evaluation.robustness.usable_cores", lambda: 7)
+    monkeypatch.setattr("dgdeploy.evaluation.accuracy.robustness.usable_cores", lambda: 7)
     assert evaluate(classifier, tiny_data, corruption_images=6, batch_size=5).corruptions == first
 
 

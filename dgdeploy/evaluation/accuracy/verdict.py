@@ -1,9 +1,9 @@
 """An evaluation in plain words, for the terminal and the page alike."""
 
 from dgdeploy.errors import listing
-from dgdeploy.evaluation.accuracy import Evaluation
-from dgdeploy.evaluation.metrics import CoveragePoint
-from dgdeploy.evaluation.robustness import Robustness
+from dgdeploy.evaluation.accuracy.metrics import CoveragePoint
+from dgdeploy.evaluation.accuracy.robustness import Robustness
+from dgdeploy.evaluation.accuracy.summary import Evaluation
 
 NOTABLE_GAP = 0.05
 ACCURACY_GOALS = (0.99, 0.95, 0.9, 0.8)

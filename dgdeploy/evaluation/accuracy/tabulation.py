@@ -5,10 +5,10 @@ from statistics import fmean
 from typing import NamedTuple
 
 from dgdeploy.data.corruptions import SEVERITIES
-from dgdeploy.evaluation.accuracy import Evaluation
-from dgdeploy.evaluation.confusion import commonest_mistakes, names_in
-from dgdeploy.evaluation.robustness import Robustness
-from dgdeploy.evaluation.verdict import span
+from dgdeploy.evaluation.accuracy.confusion import commonest_mistakes, names_in
+from dgdeploy.evaluation.accuracy.robustness import Robustness
+from dgdeploy.evaluation.accuracy.summary import Evaluation
+from dgdeploy.evaluation.accuracy.verdict import span
 
 
 class Rows(NamedTuple):

@@ -3,7 +3,7 @@ import torch
 from torch import fft
 
 from dgdeploy.errors import DgdeployError
-from dgdeploy.evaluation.tensor_parity import compare_tensors
+from dgdeploy.evaluation.parity.tensors import compare_tensors
 from dgdeploy.export.tensor import to_onnx
 from dgdeploy.manifest import TensorSpec
 from dgdeploy.nn import PCNorm

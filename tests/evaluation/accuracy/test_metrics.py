@@ -6,8 +6,8 @@ from scipy.stats import binomtest
 from sklearn import metrics as sklearn_metrics
 from sklearn.calibration import calibration_curve
 
-from dgdeploy.evaluation.confusion import class_figures, confusion_of
-from dgdeploy.evaluation.metrics import coverage_curve, figures_of, reliability, wilson_interval
+from dgdeploy.evaluation.accuracy.confusion import class_figures, confusion_of
+from dgdeploy.evaluation.accuracy.metrics import coverage_curve, figures_of, reliability, wilson_interval
 
 CLASSES = list("abcde")
 labels = st.integers(0, len(CLASSES) - 1)
