@@ -27,7 +27,7 @@ def shrink_jobs(monkeypatch):
         run_cell(cells[0], "cpu")
         yield cells[0], None
 
-    monkeypatch.setattr("dgdeploy.workflows.sweep.runners.run_cells", run_first_cell)
+    monkeypatch.setattr("dgdeploy.workflows.sweep.workers.runners.run_cells", run_first_cell)
 
 
 class Reader:
