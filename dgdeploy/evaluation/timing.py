@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dgdeploy.errors import DgdeployError
+from dgdeploy.evaluation.noise import noise_feeds
 from dgdeploy.manifest import TensorSpec
 from dgdeploy.progress import progress
 from dgdeploy.runtime.backends.base import Tensors
@@ -80,21 +81,20 @@ def generated_feeds(inputs: Sequence[TensorSpec], batch_size: int) -> Tensors:
         raise DgdeployError(
             f"A model cannot take a batch of {batch_size}", f"Use a batch size of {fixed or '1 or more'}."
         )
-    random = np.random.default_rng(0)
-    feeds = {}
     for spec in inputs:
         if None in spec.shape[1:]:
             raise DgdeployError(
                 f"The input {spec.name!r} has shape {shape_text(spec.shape)}, so its size is not known",
                 "Export it with only the batch axis dynamic.",
             )
-        try:
-            values = random.random([size or batch_size for size in spec.shape], np.float32)
-        except (MemoryError, ValueError) as error:
-            raise DgdeployError(f"A batch of {batch_size} does not fit in memory", "Use a smaller one.") from error
-        # Other integers come out as zeros, which are valid as indices too.
-        feeds[spec.name] = np.asarray(values * 256 if spec.dtype == "uint8" else values).astype(spec.dtype)
-    return feeds
+    # Other integers are zeros, which are valid as indices too.
+    ranges = {
+        spec.name: (0, 255 if spec.dtype == "uint8" else int(np.issubdtype(spec.dtype, np.floating))) for spec in inputs
+    }
+    try:
+        return noise_feeds(inputs, ranges, batch_size, seed=0)
+    except (MemoryError, ValueError) as error:
+        raise DgdeployError(f"A batch of {batch_size} does not fit in memory", "Use a smaller one.") from error
 
 
 def _turn(session: Session, feeds: Tensors, seconds: float, clock: Clock) -> list[float]:

@@ -13,8 +13,9 @@ from torch.export import ExportedProgram
 
 from dgdeploy.choices import Lowering, Precision
 from dgdeploy.errors import DgdeployError
+from dgdeploy.evaluation.noise import noise_feeds
 from dgdeploy.evaluation.parity.report import ParityReport
-from dgdeploy.evaluation.parity.tensors import BATCH_SIZES, compare_tensors, generate_feeds
+from dgdeploy.evaluation.parity.tensors import BATCH_SIZES, compare_tensors
 from dgdeploy.export import capture
 from dgdeploy.export.publish import publish, require_publishable
 from dgdeploy.export.translate import Translation, as_real, translate
@@ -137,7 +138,7 @@ def _other_batches(reference: Session, examples: Tensors, limit: int | None) -> 
     batches = []
     sizes = [size for size in BATCH_SIZES if size != given][:2] if given else [1]
     for size in [*sizes, limit + 1] if limit and limit <= LARGEST_LIMIT_CROSSED else sizes:
-        fresh = generate_feeds(specs, ranges, size, seed=size)
+        fresh = noise_feeds(specs, ranges, size, seed=size)
         repeated = {
             spec.name: np.resize(examples[spec.name], fresh[spec.name].shape)
             if has_batch(spec)

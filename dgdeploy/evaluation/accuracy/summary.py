@@ -1,7 +1,7 @@
 """How good a classifier is on labelled images, and where it fails."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,9 +69,14 @@ def evaluate(
     batch_size: int | None = None,
     corruption_images: int = 0,
     seed: int = 0,
+    on_outcomes: Callable[[Outcomes], None] = lambda _: None,
 ) -> Evaluation:
-    """`corruption_images` is how many images to try under the common corruptions as well."""
+    """`corruption_images` is how many images to try under the common corruptions as well.
+
+    `on_outcomes` is given the result for each image, of which the evaluation keeps only a summary.
+    """
     outcomes = classify(classifier, data, domains=domains, layout=layout, batch_size=batch_size, seed=seed)
+    on_outcomes(outcomes)
     return summarise(outcomes, measure_robustness(classifier, outcomes, corruption_images, seed, batch_size))
 
 

@@ -1,12 +1,13 @@
 """Whether two tensor models give the same outputs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from dgdeploy.choices import Precision
 from dgdeploy.errors import DgdeployError, listing
+from dgdeploy.evaluation.noise import noise_feeds
 from dgdeploy.evaluation.parity.layer_errors import LayerReader, first_over, layer_errors
 from dgdeploy.evaluation.parity.report import ParityReport
 from dgdeploy.evaluation.parity.tensor_ties import settle_ties
@@ -18,8 +19,6 @@ from dgdeploy.runtime.session import Session
 # The largest error allowed, as a share of the largest magnitude in the reference's output.
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 BATCH_SIZES = (1, 2, 3)
-
-Ranges = Mapping[str, tuple[float, float]]
 
 
 def compare_tensors(
@@ -61,20 +60,6 @@ def compare_tensors(
     report.max_error = max(report.worst.values())
     report.failures = report.failures[: len(report.worst)]  # later batches only repeat the first
     return report
-
-
-def generate_feeds(specs: Sequence[TensorSpec], ranges: Ranges, size: int, seed: int) -> Tensors:
-    """Uniform noise within each input's range: by default -1 to 1, or 0 to 1 for integers."""
-    generator, feeds = np.random.default_rng(seed), {}
-    for spec in specs:
-        shape = [size if axis is None else axis for axis in spec.shape]
-        if np.issubdtype(spec.dtype, np.floating):
-            values: np.ndarray = generator.uniform(*ranges.get(spec.name, (-1, 1)), shape)
-        else:
-            low, high = ranges.get(spec.name, (0, 1))
-            values = generator.integers(int(low), int(high), shape, endpoint=True)
-        feeds[spec.name] = np.asarray(values).astype(spec.dtype)
-    return feeds
 
 
 def relative_error(expected: np.ndarray, actual: np.ndarray) -> float:
@@ -158,4 +143,4 @@ def _generated_batches(specs: Sequence[TensorSpec], names: dict[str, str], *sess
             stored |= session.manifest.export.probe.ranges
     ranges = {name: stored[other] for name, other in names.items() if other in stored} | stored
     sizes = BATCH_SIZES if any(map(has_batch, specs)) else (1, 1)
-    return [generate_feeds(specs, ranges, size, seed) for seed, size in enumerate(sizes)]
+    return [noise_feeds(specs, ranges, size, seed) for seed, size in enumerate(sizes)]
