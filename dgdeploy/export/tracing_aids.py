@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from unittest import mock
 
 import torch
-from torch import Tensor
+from torch import Tensor, _meta_registrations
 from torch.fx.proxy import TracerBase
 from torch.overrides import TorchFunctionMode
 
@@ -40,6 +40,21 @@ def traceable_libraries(calling_len: Collection[str]) -> Iterator[None]:
                 stack.enter_context(mock.patch.object(source, "len", vars(source).get("len", _length), create=True))
         with _StandIns():
             yield
+
+
+@contextmanager
+def transforms_on_axes_in_any_order() -> Iterator[None]:
+    """PyTorch 2.11 works out impossible strides for a traced transform whose axes do not ascend."""
+    if torch.__version__ >= "2.12":
+        yield
+        return
+    original = _meta_registrations._exec_fft
+
+    def ascending(out: Tensor, signal: Tensor, sizes: Any, dims: Any, **options: Any) -> Tensor:
+        return original(out, signal, sizes, sorted(dims), **options)
+
+    with mock.patch.object(_meta_registrations, "_exec_fft", ascending):
+        yield
 
 
 def _length(value: Any) -> Any:

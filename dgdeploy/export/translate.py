@@ -20,6 +20,7 @@ from dgdeploy.export.onnx_graph import to_graph
 from dgdeploy.export.origins import modules_of
 from dgdeploy.export.rewriting.decompositions import decomposed
 from dgdeploy.export.rewriting.interpreter import RealProgram
+from dgdeploy.export.tracing_aids import transforms_on_axes_in_any_order
 from dgdeploy.manifest import TensorSpec
 from dgdeploy.nn import FrequencyNorm, in_form
 
@@ -51,7 +52,7 @@ def translate(
     choices.require_choice("lowering", lowering, choices.Lowering)
     closed = lowering in ("auto", "closed-form")
     method = LOWERINGS["matmul" if closed else lowering]()
-    with capture.quietly():
+    with capture.quietly(), transforms_on_axes_in_any_order():
         if isinstance(model, ExportedProgram):
             program, dac_layers = model, _traced_dac_layers(model)
         else:
