@@ -144,7 +144,8 @@ def rotated(hyperbolic: Callable[[Pair], Pair], factor: complex) -> Callable[[Pa
 
 def equal(first: Any, second: Any) -> Tensor:
     (a, b), (c, d) = ([0.0 if part is None else part for part in parts(value)] for value in (first, second))
-    return (a == c) & (b == d)
+    same: Any = (a == c) & (b == d)  # a tensor, since one operand is
+    return same
 
 
 def _scaled(value: Any, factor: Any) -> Any:
