@@ -1,10 +1,13 @@
 """The command's entry point, which ends quietly on Ctrl-C even while the command is still loading."""
 
+import atexit
+import gc
 import signal
 import sys
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python spends a second on PyTorch's objects as it exits
     try:
         from dgdeploy import cli
     except KeyboardInterrupt:

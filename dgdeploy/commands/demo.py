@@ -6,6 +6,7 @@ import typer
 
 from dgdeploy.commands import options
 from dgdeploy.commands.evaluate import print_evaluation
+from dgdeploy.commands.imports import lasting_imports
 from dgdeploy.commands.output import print_json, print_lines, print_table
 from dgdeploy.commands.parity import print_report
 from dgdeploy.commands.torchrun import require_one_process
@@ -24,7 +25,8 @@ def demo(
       dgdeploy demo --out /tmp/demo
     """
     require_one_process("demo", "Start it alone.")
-    from dgdeploy.workflows.demo import REPORT, TIMED_BATCH, run_demo
+    with lasting_imports():
+        from dgdeploy.workflows.demo import REPORT, TIMED_BATCH, run_demo
 
     result = run_demo(out, device=device, force=force)
     if as_json:

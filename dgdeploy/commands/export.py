@@ -5,6 +5,7 @@ import typer
 
 from dgdeploy.choices import InputFormat, Lowering, Precision
 from dgdeploy.commands import options
+from dgdeploy.commands.imports import lasting_imports
 from dgdeploy.commands.output import print_json, print_lines
 from dgdeploy.commands.parity import print_report
 from dgdeploy.errors import DgdeployError
@@ -69,7 +70,8 @@ def export(
         )
     from rich.filesize import decimal
 
-    from dgdeploy.export import export_program, export_run
+    with lasting_imports():
+        from dgdeploy.export import export_program, export_run
 
     if is_program:
         report = export_program(model, out, lowering=lowering, precision=precision)

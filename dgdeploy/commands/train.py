@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from dgdeploy.commands import options, recipe_options
+from dgdeploy.commands.imports import lasting_imports
 from dgdeploy.commands.output import print_json, print_lines
 from dgdeploy.commands.torchrun import failure_told_once
 
@@ -55,10 +56,11 @@ def train(
       dgdeploy train photos --recipe quick --out runs/photos
       dgdeploy train pacs --target sketch --recipe quick --out runs/pacs
     """
-    from dgdeploy import training
-    from dgdeploy.training.distributed.joining import joined
-    from dgdeploy.training.distributed.launch import own_place
-    from dgdeploy.workflows.run_report import write_run_report
+    with lasting_imports():
+        from dgdeploy import training
+        from dgdeploy.training.distributed.joining import joined
+        from dgdeploy.training.distributed.launch import own_place
+        from dgdeploy.workflows.run_report import write_run_report
 
     with failure_told_once():
         with joined():  # or the other machines would wait for one that could not read its recipe

@@ -31,7 +31,12 @@ def image_folders(root: Path) -> list[Path]:
 
 
 def read_folders(
-    root: Path, layout: Layout | None = None, *, domains: Collection[str] = (), classes: Collection[str] = ()
+    root: Path,
+    layout: Layout | None = None,
+    *,
+    domains: Collection[str] = (),
+    classes: Collection[str] = (),
+    report_strays: bool = True,
 ) -> Dataset:
     """List a tree without opening its images. Known `domains` or `classes` settle the layout if it is not given."""
     require_folder(root)
@@ -53,7 +58,7 @@ def read_folders(
             "Arrange each split as <domain>/<class>, and pass one as DATA and the other as --val.",
         )
     for folder in [root] if layout == "class" else [root, *tree]:
-        if strays := _images_in(folder):
+        if report_strays and (strays := _images_in(folder)):
             log.warning(
                 "Ignoring %d image(s) in %s, outside the %s folders: %s",
                 len(strays),

@@ -41,7 +41,8 @@ def in_folder(folder: Path, classes: Collection[str]) -> list[CheckImage]:
     """Every image under `folder`, with its domain and label where the folders give them."""
     require_folder(folder)
     try:
-        labelled = {sample.path: sample for sample in read_folders(folder, classes=classes).samples}
+        samples = read_folders(folder, classes=classes, report_strays=False).samples
+        labelled = {sample.path: sample for sample in samples}
     except DgdeployError:  # any folder of images will do
         labelled = {}
     return [

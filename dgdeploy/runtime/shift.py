@@ -1,7 +1,7 @@
 """Whether a batch of images is unlike those that a model was trained on, told without labels.
 
 The residuals of source images point every which way, whatever their class and domain. Those of images from a new
-domain share a direction. docs/predict.md gives the limit, and how often it is passed.
+domain share a direction. docs/confidence.md gives the limit, and how often it is passed.
 """
 
 import math

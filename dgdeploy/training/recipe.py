@@ -55,7 +55,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Recipe(Record):
-    """docs/training.md explains each setting."""
+    """docs/recipes.md explains each setting."""
 
     backbone: str
     norm: Annotated[str, AfterValidator(_known_norm)]

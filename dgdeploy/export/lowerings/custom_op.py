@@ -1,7 +1,7 @@
 """Each transform, and each DAC layer, as one node that a kernel or plugin of the same name can take over.
 
 A model-local function of standard operators is the node's body, so any runtime loads the file as it is.
-docs/fft-export.md has each node's contract.
+docs/lowerings.md has each node's contract.
 """
 
 from collections.abc import Callable, Sequence
