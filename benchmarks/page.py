@@ -39,7 +39,7 @@ def render(page: str, records: dict[str, Any]) -> str:
 def _machine(record: dict[str, Any]) -> str:
     machine, versions = record["machine"], record["versions"]
     return (
-        f"{machine['cores']} cores of {machine['processor']}, {machine.get('gpu') or 'no GPU'}, "
+        f"{machine['cores']} core{'s' * (machine['cores'] > 1)} of {machine['processor']}, {machine.get('gpu') or 'no GPU'}, "
         f"torch {versions['torch']}, ONNX Runtime {versions['onnxruntime']}"
     )
 
