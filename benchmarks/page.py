@@ -38,8 +38,9 @@ def render(page: str, records: dict[str, Any]) -> str:
 
 def _machine(record: dict[str, Any]) -> str:
     machine, versions = record["machine"], record["versions"]
+    cores = f"{machine['cores']} cores" if machine["cores"] > 1 else "one core"
     return (
-        f"{machine['cores']} core{'s' * (machine['cores'] > 1)} of {machine['processor']}, {machine.get('gpu') or 'no GPU'}, "
+        f"{cores} of {machine['processor']}, {machine.get('gpu') or 'no GPU'}, "
         f"torch {versions['torch']}, ONNX Runtime {versions['onnxruntime']}"
     )
 
