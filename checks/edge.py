@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 from checks.shell import ENVIRONMENT, ROOT, require, run
 
 EDGE = ROOT / "edge"
-MOST_MEGABYTES = {"cpu": 300, "cpu,reports": 350, "cpu,reports,serve": 380}
+MOST_MEGABYTES = 300  # with [cpu] alone
 MOST_SERVED = 64
 PIPS_OWN = {"pip", "setuptools", "pkg_resources"}
 OLDEST_ONNX_RUNTIME = "onnxruntime==1.23.*"
@@ -45,17 +45,18 @@ def install(work: Path) -> Path:
     require(version.startswith("Python 3.10."), f"{python} is {version}. Set EDGE_PYTHON to a Python 3.10.")
     run(python, "-m", "venv", environment)
     run(environment / "bin" / "pip", "wheel", "--no-deps", "--wheel-dir", work, EDGE)
-    add_extras(work, "cpu")
+    require(add_extras(work, "cpu") < MOST_MEGABYTES, f"That is over the limit of {MOST_MEGABYTES} MB.")
     return environment / "bin" / "dgdeploy"
 
 
-def add_extras(work: Path, extras: str) -> None:
+def add_extras(work: Path, extras: str) -> float:
+    """Returns the megabytes that are then installed."""
     (wheel,) = work.glob("dgdeploy_edge-*.whl")
     run(work / "venv" / "bin" / "pip", "install", f"{wheel}[{extras}]", OLDEST_ONNX_RUNTIME)
     (packages,) = work.glob("venv/lib/*/site-packages")
     size = sum(megabytes(entry) for entry in packages.iterdir() if entry.name not in PIPS_OWN)
     print(f"{wheel.name}[{extras}] with {OLDEST_ONNX_RUNTIME}: {size:.0f} MB, besides pip and setuptools")
-    require(size < MOST_MEGABYTES[extras], f"That is over the limit of {MOST_MEGABYTES[extras]} MB.")
+    return size
 
 
 def compare_labels(edge: Path, model: Path, data: Path, work: Path) -> None:

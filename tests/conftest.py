@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import io
 import logging
 import os
@@ -30,6 +31,14 @@ class Finished(NamedTuple):
     status: int
     stdout: str
     stderr: str
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: "pacs" not in item.fixturenames)  # the longest first, so that no worker ends alone
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that PyTorch imported
 
 
 def pytest_runtest_setup(item):
