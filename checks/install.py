@@ -3,6 +3,7 @@
     python -m checks.install [TORCH_VERSION...]
 
 Each version of torch is a download of about 3 GB, which uv keeps. The git URL gives the last commit.
+The oldest torch, and the oldest Python, get the oldest version allowed of every other dependency.
 """
 
 import csv
@@ -26,11 +27,15 @@ def main(torches: list[str]) -> None:
         full, edge = built(ROOT, work / "full"), built(ROOT / "edge", work / "edge")
         for torch in torches or FULL_PACKAGE:
             python, source = FULL_PACKAGE[torch]
-            home = installed(work / f"torch-{torch}", python, f"dgdeploy @ {full[source]}", f"torch=={torch}.*")
+            others = oldest_dependencies(ROOT) if torch == min(FULL_PACKAGE) else ()
+            home = installed(
+                work / f"torch-{torch}", python, f"dgdeploy @ {full[source]}", f"torch=={torch}.*", *others
+            )
             try_the_chain(home)
             print(f"dgdeploy passed: {source}, Python {python}, torch {torch}", flush=True)
         for source, python in EDGE_PACKAGE.items():
-            device = installed(work / f"edge-{source}", python, f"dgdeploy-edge[cpu] @ {edge[source]}")
+            others = oldest_dependencies(ROOT / "edge") if python == min(EDGE_PACKAGE.values()) else ()
+            device = installed(work / f"edge-{source}", python, f"dgdeploy-edge[cpu] @ {edge[source]}", *others)
             require(labels(device, home) == labels(home, home), "The edge package gives other labels.")
             print(f"dgdeploy-edge passed: {source}, Python {python}", flush=True)
 
@@ -41,6 +46,10 @@ def built(project: Path, out: Path) -> dict[str, str]:
     (wheel,), (sdist,) = out.glob("*.whl"), out.glob("*.tar.gz")
     inside = "" if project == ROOT else f"#subdirectory={project.name}"
     return {"wheel": wheel.as_uri(), "sdist": sdist.as_uri(), "git": f"git+{ROOT.as_uri()}{inside}"}
+
+
+def oldest_dependencies(project: Path) -> tuple[str, ...]:
+    return "--resolution", "lowest-direct", "--requirements", str(project / "pyproject.toml")
 
 
 def installed(home: Path, python: str, *requirements: str) -> Path:
@@ -69,8 +78,8 @@ def try_the_chain(home: Path) -> None:
 
 
 def labels(home: Path, trained_in: Path) -> list[str]:
-    table = dgdeploy(home, "predict", trained_in / "model.onnx", trained_in / "demo/digits")
-    return [row["label"] for row in csv.DictReader(table.splitlines())]
+    dgdeploy(home, "predict", trained_in / "model.onnx", trained_in / "demo/digits", "--out", "labels.csv", "--force")
+    return [row["label"] for row in csv.DictReader((home / "labels.csv").read_text().splitlines())]
 
 
 if __name__ == "__main__":
