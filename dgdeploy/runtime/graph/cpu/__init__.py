@@ -1,8 +1,8 @@
 """DAC's layers in the operators that ONNX Runtime runs on a CPU without leaving its convolutions' memory layout.
 
 In FP32 that layout is blocked by channel, and in INT8 it is channels-last. An operator that does not know it makes
-the runtime copy the whole map out and back. Each edit keeps the arithmetic, and leaves alone a graph that is not
-wired as it expects.
+the runtime copy the whole map out and back. Each edit keeps the arithmetic, up to rounding, and leaves alone a graph
+that is not wired as it expects.
 """
 
 import onnx
