@@ -1,6 +1,7 @@
 """What a user can be told."""
 
 import re
+import signal
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -38,6 +39,11 @@ def is_out_of_memory(error: object) -> bool:
 
 def batch_too_large(cause: str) -> DgdeployError:
     return DgdeployError(cause, "Lower --batch-size (`batch_size` in Python), or free some GPU memory.")
+
+
+def how_it_ended(status: int) -> str:
+    """What a child process's exit status means."""
+    return f"was killed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
 
 
 def session_closed() -> DgdeployError:

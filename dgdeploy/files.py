@@ -109,4 +109,8 @@ def file_digest(path: Path) -> str:
 
 def digest(content: bytes) -> str:
     """Recognises the same content under another name."""
-    return hashlib.sha256(content).hexdigest()[:16]
+    return sha256(content)[:16]
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

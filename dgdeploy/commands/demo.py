@@ -24,8 +24,8 @@ def demo(
     Example:
       dgdeploy demo --out /tmp/demo
     """
-    require_one_process("demo", "Start it alone.")
     with lasting_imports():
+        require_one_process("demo", "Start it alone.")  # which imports PyTorch
         from dgdeploy.workflows.demo import REPORT, TIMED_BATCH, run_demo
 
     result = run_demo(out, device=device, force=force)

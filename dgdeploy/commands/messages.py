@@ -9,7 +9,7 @@ import typer
 
 from dgdeploy.errors import DgdeployError, first_line, is_out_of_memory
 
-(UsageError,) = typer.BadParameter.__bases__  # Typer does not export it, and only its older releases take it from Click
+(UsageError,) = typer.BadParameter.__bases__  # Typer does not export it
 
 FULL_PACKAGE_MODULES = {
     "onnx_ir",

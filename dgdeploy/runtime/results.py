@@ -7,6 +7,8 @@ import numpy as np
 
 from dgdeploy.errors import DgdeployError
 
+CONFIDENCE_DIGITS = 6  # in files and over HTTP
+
 
 @dataclass(frozen=True, slots=True)
 class Prediction:

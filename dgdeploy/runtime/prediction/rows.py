@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import atomic_write, require_new_file
-from dgdeploy.runtime.results import Prediction
+from dgdeploy.runtime.results import CONFIDENCE_DIGITS, Prediction
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -82,7 +82,9 @@ def _columns(top_k: int) -> list[str]:
 
 def _row(prediction: Prediction, top_k: int) -> Row:
     # A doubtful image loses its runners-up too, since they are less likely still.
-    ranked = ((None if prediction.doubtful else label, round(share, 6)) for label, share in prediction.top)
+    ranked = (
+        (None if prediction.doubtful else label, round(share, CONFIDENCE_DIGITS)) for label, share in prediction.top
+    )
     top: list[str | float | None] = [value for pair in ranked for value in pair]
     top = top or [None] * (2 * top_k)
     # A file name need not be Unicode; its stray bytes are spelled out.

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 from starlette.responses import Response
 
-from dgdeploy.runtime.results import Scores
+from dgdeploy.runtime.results import CONFIDENCE_DIGITS, Scores
 from dgdeploy.runtime.server.infer_request import JSON_LENGTH_HEADER, NO_PARAMETERS, InferRequest, Tensor
 from dgdeploy.runtime.server.limits import Refusal
 from dgdeploy.runtime.server.served_model import ServedModel
 from dgdeploy.runtime.triton.config import VERSION
-
-DIGITS = 6  # as in `predict`'s rows
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -30,7 +28,7 @@ def classify_response(names: list[str], scores: list[Scores], classes: Sequence[
     rows = []
     for name, one in zip(names, scores, strict=True):
         ranked = one.prediction(classes, top_k, 0).top
-        top = [{"label": label, "confidence": round(confidence, DIGITS)} for label, confidence in ranked]
+        top = [{"label": label, "confidence": round(confidence, CONFIDENCE_DIGITS)} for label, confidence in ranked]
         best = top[0] if top else {"label": None, "confidence": None}
         rows.append({"name": name, **best, "top": top, "error": one.error})
     return json_response({"predictions": rows})

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from dgdeploy.errors import DgdeployError
+from dgdeploy.files import sha256
 from dgdeploy.manifest import RUN_MANIFEST, RUN_WEIGHTS, Manifest, parse_stored, stored_text
-from dgdeploy.runtime.stored.pairs import FilePair, sha256
+from dgdeploy.runtime.stored.pairs import FilePair
 
 NEXT_MANIFEST = "manifest.next.json"
 

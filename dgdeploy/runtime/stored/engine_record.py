@@ -10,10 +10,10 @@ from pydantic import Field, PositiveInt, ValidationInfo
 from pydantic import model_validator as validator
 
 from dgdeploy.errors import DgdeployError
-from dgdeploy.files import sole_writer
+from dgdeploy.files import sha256, sole_writer
 from dgdeploy.manifest import FORMAT_VERSION, Manifest, Record, TensorSpec, parse_stored, stored_text
 from dgdeploy.runtime.device import Gpu
-from dgdeploy.runtime.stored.pairs import FilePair, sha256
+from dgdeploy.runtime.stored.pairs import FilePair
 
 Builder = Literal["tensorrt", "tensorrt-rtx"]
 

@@ -4,14 +4,13 @@ Two files cannot be replaced in one step. So the new record is written first, un
 and then the record takes its place. Wherever that stops, the checksum tells which record belongs to the content.
 """
 
-import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from dgdeploy.errors import DgdeployError
-from dgdeploy.files import write_bytes, write_text
+from dgdeploy.files import sha256, write_bytes, write_text
 from dgdeploy.manifest import read_stored_text
 
 
@@ -60,7 +59,3 @@ class FilePair:
             with suppress(FileNotFoundError):
                 texts.append(read_stored_text(path))
         return texts
-
-
-def sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

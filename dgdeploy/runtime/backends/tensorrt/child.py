@@ -3,13 +3,12 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
-from dgdeploy.errors import DgdeployError
+from dgdeploy.errors import DgdeployError, how_it_ended
 from dgdeploy.progress import progress
 from dgdeploy.runtime.backends.tensorrt.builder import BuildRequest, build_plan
 from dgdeploy.runtime.backends.tensorrt.library import open_library
@@ -25,9 +24,8 @@ def build_in_child(request: BuildRequest, device: str, scratch: Path) -> bytes:
     command = [sys.executable, "-m", __name__, request.model_dump_json(), str(scratch)]
     status, last_words = _follow(command, scratch, child_environment(device), f"Building with {request.backend}")
     if status or not (scratch / PLAN).exists():
-        ending = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
         raise DgdeployError(
-            f"The {request.backend} builder {ending}" + f": {last_words}" * bool(last_words),
+            f"The {request.backend} builder {how_it_ended(status)}" + f": {last_words}" * bool(last_words),
             "If memory ran out, lower --max-batch. Otherwise see `dgdeploy doctor`.",
         )
     return (scratch / PLAN).read_bytes()

@@ -3,7 +3,6 @@
 import json
 import logging
 import pickle
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Generator, Sequence
@@ -13,6 +12,7 @@ from functools import partial
 from queue import SimpleQueue
 from threading import Lock
 
+from dgdeploy.errors import how_it_ended
 from dgdeploy.runtime.backends.tensorrt.child import child_environment
 from dgdeploy.tables import printable
 from dgdeploy.workflows.sweep.cell import Cell, is_busy, run_cell
@@ -80,9 +80,7 @@ def _follow(process: "subprocess.Popen[bytes]", name: str, function: Callable[[]
             log.warning("%s: %s", name, printable(line.removeprefix(worker.WARNING)))
         elif line:
             log.log(logging.DEBUG if line.startswith(worker.DETAIL) else logging.INFO, "%s: %s", name, printable(line))
-    status = process.wait()
-    ending = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"ended with status {status}"
-    return f"Its worker {ending}. {worker.IF_IT_DIED}"
+    return f"Its worker {how_it_ended(process.wait())}. {worker.IF_IT_DIED}"
 
 
 def run_cells(cells: Sequence[Cell], places: Sequence[Place]) -> Generator[tuple[Cell, str | None]]:
