@@ -19,7 +19,13 @@ HEAD_BIAS = 6
 
 
 def preprocessing(network: Network) -> Preprocessing:
-    return Preprocessing(height=network.side, width=network.side, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+    return Preprocessing(
+        height=network.side,
+        width=network.side,
+        mean=(0.485, 0.456, 0.406),
+        std=(0.229, 0.224, 0.225),
+        reduced_jpeg_decoding=True,
+    )
 
 
 def build(network: Network, norm: str = "dac-sc") -> nn.Module:

@@ -12,9 +12,8 @@ from pydantic import model_validator as validator
 from dgdeploy import __version__
 from dgdeploy.choices import Precision
 from dgdeploy.errors import DgdeployError
-from dgdeploy.migrations import migrated
+from dgdeploy.migrations import migrated, stored_version
 
-FORMAT_VERSION = 2
 MAX_MANIFEST_BYTES = 64 * 2**20
 MAX_MANIFEST_VALUES = 1_000_000  # a value of two bytes can take hundreds in memory
 MOST_PROBLEMS_READ = 1000
@@ -36,18 +35,23 @@ class _NewerFormatError(Exception):
 
 
 class Record(BaseModel):
+    """Each kind that is stored has a `format_version` of its own, whose default is the latest."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @validator(mode="before")
     @classmethod
     def _stored_records_are_migrated(cls, fields: Any, info: ValidationInfo) -> Any:
-        if info.context != "stored" or not isinstance(fields, dict):
+        if info.context != "stored" or not isinstance(fields, dict) or "format_version" not in cls.model_fields:
             return fields
-        if type(version := fields.get("format_version", FORMAT_VERSION)) is not int:
-            raise ValueError("has a `format_version` that is not a whole number")
-        if version > FORMAT_VERSION:
-            raise _NewerFormatError(version)
-        return migrated(cls.__name__, fields)
+        version, latest = stored_version(cls.__name__, fields), cls.model_fields["format_version"].default
+        if version is None:
+            raise ValueError("lacks format_version")
+        if type(version) is not int or version < 1:
+            raise ValueError("has a `format_version` that is not a whole number above 0")
+        if version > latest:
+            raise _NewerFormatError(version, latest)
+        return migrated(cls.__name__, fields, version, latest)
 
     @validator(mode="after")
     def _stored_records_are_whole(self, info: ValidationInfo) -> Any:
@@ -64,10 +68,10 @@ class Preprocessing(Record):
     width: Side
     mean: tuple[float, float, float]
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
-    resize: Literal["squash", "center-crop"] = "squash"
+    resize: Literal["squash", "center-crop", "center-region"] = "squash"
     crop_fraction: Annotated[float, Field(ge=0.1, le=1)] = 1.0
     interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
-    reduced_jpeg_decoding: bool = True
+    reduced_jpeg_decoding: bool = False
     bit_depth: BitDepth = 8
     background: tuple[Level, Level, Level] = (255, 255, 255)
 
@@ -106,6 +110,11 @@ class ClassifierInfo(Record):
     preprocessing: Preprocessing
     source_domains: list[str] = Field(default_factory=list)
     target_domains: list[str] = Field(default_factory=list)
+    validation_domains: list[str] | None = None  # those that chose the checkpoint and are no source; None if unknown
+    training_digests: str | None = None  # recognise the images that were trained on, in Base64; None if unknown
+    validation_digests: str | None = None  # likewise, for those that chose the checkpoint
+    finished: bool | None = None  # whether training ran to its end; None if unknown
+    activation: Literal["softmax", "sigmoid"] = "softmax"  # what turns the logits into confidences
     architecture: Architecture | None = None  # None for a model from the user's own code
     temperature: Annotated[float, Field(ge=0.01, le=100)] | None = None
     feature_statistics: FeatureStatistics | None = None
@@ -162,6 +171,8 @@ class ExportInfo(Record):
     precision: Precision
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
+    min_batch: PositiveInt = 1  # outside this range, the model takes a path that the graph does not have
+    max_batch: PositiveInt | None = None
     float_layers: list[str] = Field(default_factory=list)  # those that INT8 left in float to keep accuracy
     calibration: list[str] = Field(default_factory=list)  # digests of INT8's images, which parity then leaves out
     graph_digest: str | None = None  # of the serialised graph, weights included
@@ -176,7 +187,7 @@ class ExportInfo(Record):
 
 
 class Manifest(Record):
-    format_version: PositiveInt = FORMAT_VERSION
+    format_version: PositiveInt = 3
     kind: Literal["classifier", "tensor"]
     versions: dict[str, str]
     classifier: ClassifierInfo | None = None
@@ -229,7 +240,8 @@ def parse_stored(record: type[StoredRecord], text: str | bytes, source: object) 
     try:
         return record.model_validate(fields, context="stored")
     except _NewerFormatError as newer:
-        cause = f"{source} has format {newer}, and dgdeploy {__version__} reads up to {FORMAT_VERSION}"
+        version, latest = newer.args
+        cause = f"{source} has format {version}, and dgdeploy {__version__} reads up to {latest}"
         raise DgdeployError(cause, "Upgrade dgdeploy.") from None
     except ValidationError as error:
         count = error.error_count()

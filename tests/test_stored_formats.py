@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from dgdeploy.data.patterns import generated_images
 from dgdeploy.data.run_images import read_run_images
 from dgdeploy.errors import DgdeployError
-from dgdeploy.manifest import FORMAT_VERSION, parse_stored
+from dgdeploy.manifest import Manifest, parse_stored
 from dgdeploy.runtime import Classifier
 from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.runtime.probe import check_probe
@@ -19,9 +19,13 @@ from dgdeploy.runtime.stored.engine_record import EngineRecord, read_record
 from dgdeploy.training import load_recipe
 from dgdeploy.training.storage.run_folder import RunFolder
 
-FOLDERS = [Path(__file__).parent / f"fixtures/format-{number}" for number in range(1, FORMAT_VERSION + 1)]
+FOLDERS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
 
 every_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: path.name)
+
+
+def latest(record):
+    return record.model_fields["format_version"].default
 
 
 @every_format
@@ -46,7 +50,7 @@ def test_the_other_records_open(folder):
 @every_format
 def test_a_record_that_is_written_again_is_wholly_of_todays_format(folder):
     record = read_record(folder / "int8.engine")
-    assert (record.format_version, record.manifest.format_version) == (FORMAT_VERSION, FORMAT_VERSION)
+    assert (record.format_version, record.manifest.format_version) == (latest(EngineRecord), latest(Manifest))
     assert parse_stored(EngineRecord, record.model_dump_json(), "again") == record
     assert record.manifest == open_artifact(folder / "int8.onnx").manifest
 

@@ -62,7 +62,7 @@ def normalised(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
 def kept_region(size: tuple[int, int], preprocessing: Preprocessing) -> tuple[float, float, float, float]:
     width, height = size
     kept_width, kept_height = float(width), float(height)
-    if preprocessing.resize == "center-crop":
+    if preprocessing.resize != "squash":
         zoom = min(width / preprocessing.width, height / preprocessing.height)
         kept_width, kept_height = min(zoom * preprocessing.width, width), min(zoom * preprocessing.height, height)
     left = (width - kept_width * preprocessing.crop_fraction) / 2

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from dgdeploy.manifest import FORMAT_VERSION, Record, parse_stored, read_stored_text
+from dgdeploy.manifest import Record, parse_stored, read_stored_text
 
 RUN_IMAGES = "images.json"
 RUN_MARKER = ".dgdeploy-run"
@@ -16,7 +16,7 @@ class ListedImage(Record):
 
 
 class RunImages(Record):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     digest: str  # of all training and validation images
     training: list[ListedImage]  # a sample
     validation: list[ListedImage]  # a sample

@@ -46,7 +46,8 @@ def preprocessing_for(network: nn.Module, recipe: Recipe, split: Split) -> Prepr
     depth = max(recipe.bit_depth, usual_bit_depth([sample.source for sample in split.training]))
     if depth > 8:
         log.info("Reading 16-bit files as %d-bit data (bit_depth=%d)", depth, depth)
-    return Preprocessing(height=height, width=width, mean=config["mean"], std=config["std"], bit_depth=depth)
+    mean, std = config["mean"], config["std"]
+    return Preprocessing(height=height, width=width, mean=mean, std=std, bit_depth=depth, reduced_jpeg_decoding=True)
 
 
 def manifest_for(split: Split, preprocessing: Preprocessing, recipe: Recipe) -> Manifest:
@@ -55,6 +56,7 @@ def manifest_for(split: Split, preprocessing: Preprocessing, recipe: Recipe) -> 
         preprocessing=preprocessing,
         source_domains=split.sources,
         target_domains=split.targets,
+        finished=False,
         architecture=Architecture(backbone=resolve_backbone(recipe.backbone), norm=recipe.norm),
     )
     return Manifest(kind="classifier", versions=versions_of("torch", "timm", "pillow"), classifier=info)

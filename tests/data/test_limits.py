@@ -22,7 +22,7 @@ from dgdeploy.data import bit_depth, datasets, discovery, pixels
 from dgdeploy.errors import DgdeployError
 import pillow_heif
 from pathlib import Path
-size = pixels.Preprocessing(height=224, width=224, mean=(0, 0, 0), std=(1, 1, 1))
+size = pixels.Preprocessing(height=224, width=224, mean=(0, 0, 0), std=(1, 1, 1), reduced_jpeg_decoding=True)
 paths = list(map(Path, sys.argv[3:]))
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 taken = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()

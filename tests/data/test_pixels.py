@@ -18,7 +18,7 @@ from tests.image_files import GREY, PICTURE, deep_tiff, deepened, forms, saved
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL")  # pytest undoes the package's own filter
 
-SIZE = Preprocessing(height=24, width=32, mean=(0, 0, 0), std=(1, 1, 1))
+SIZE = Preprocessing(height=24, width=32, mean=(0, 0, 0), std=(1, 1, 1), reduced_jpeg_decoding=True)
 EPS = b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n%%EndComments\nshowpage\n%%EOF\n"
 
 

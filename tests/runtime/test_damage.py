@@ -119,13 +119,13 @@ def test_fuzzed_onnx_files(linear_onnx, tmp_path, metadata):
     assert 50 < len(refusals) < 300
 
 
-@pytest.mark.parametrize("version", [3, "3", 3.0, True])
+@pytest.mark.parametrize("version", [99, "3", 3.0, True])
 def test_a_manifest_of_a_newer_format_is_refused_inside_a_sidecar_too(tmp_path, version):
     fields = json.loads((FIXTURES / "format-2/int8.engine.json").read_text())
     fields["manifest"]["format_version"] = version
     (tmp_path / "m.engine").touch()
     (tmp_path / "m.engine.json").write_text(json.dumps(fields))
-    with pytest.raises(DgdeployError, match=r"m\.engine\.json (has format 3.*Upgrade|.*not a whole number)"):
+    with pytest.raises(DgdeployError, match=r"m\.engine\.json (has format 99.*Upgrade|.*not a whole number)"):
         open_artifact(tmp_path / "m.engine")
 
 

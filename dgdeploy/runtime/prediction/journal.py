@@ -12,7 +12,7 @@ from pathlib import Path
 
 from dgdeploy.errors import DgdeployError, first_line
 from dgdeploy.files import digest, stamp
-from dgdeploy.manifest import FORMAT_VERSION, Record, parse_stored
+from dgdeploy.manifest import Record, parse_stored
 from dgdeploy.runtime.artifact import Artifact
 from dgdeploy.runtime.results import Prediction, require_confidence
 from dgdeploy.runtime.shift import ShiftCheck
@@ -24,7 +24,7 @@ START_AGAIN = "Repeat the first command with --resume, or leave --resume out to 
 class Job(Record):
     """All that decides the rows. The backend, the device, the decoder and the batch size do not."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     model: str  # its fingerprint
     inputs: str  # a digest of them, as they were typed
     top_k: int

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dgdeploy.errors import DgdeployError
-from dgdeploy.files import sha256
+from dgdeploy.files import sha256, write_text
 from dgdeploy.manifest import RUN_MANIFEST, RUN_WEIGHTS, Manifest, parse_stored, stored_text
 from dgdeploy.runtime.stored.pairs import FilePair
 
@@ -13,6 +13,14 @@ NEXT_MANIFEST = "manifest.next.json"
 def write_checkpoint(run: Path, weights: bytes, manifest: Manifest) -> None:
     paired = manifest.model_copy(update={"weights_sha256": sha256(weights)})
     _files(run).write(weights, stored_text(paired, run, indent=2))
+
+
+def mark_finished(run: Path) -> None:
+    """Say in the manifest that training has ended, since the checkpoint may be copied without the rest of the run."""
+    manifest = read_checkpoint(run)[0]
+    assert manifest.classifier
+    finished = manifest.model_copy(update={"classifier": manifest.classifier.model_copy(update={"finished": True})})
+    write_text(run / RUN_MANIFEST, stored_text(finished, run, indent=2))
 
 
 def settle_checkpoint(run: Path) -> None:

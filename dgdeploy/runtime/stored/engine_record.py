@@ -11,7 +11,7 @@ from pydantic import model_validator as validator
 
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import sha256, sole_writer
-from dgdeploy.manifest import FORMAT_VERSION, Manifest, Record, TensorSpec, parse_stored, stored_text
+from dgdeploy.manifest import Manifest, Record, TensorSpec, parse_stored, stored_text
 from dgdeploy.runtime.device import Gpu
 from dgdeploy.runtime.stored.pairs import FilePair
 
@@ -55,7 +55,7 @@ class Target(Record):
 
 
 class EngineRecord(Record):
-    format_version: PositiveInt = FORMAT_VERSION
+    format_version: PositiveInt = 2
     backend: Builder
     tensorrt_version: str
     target: Target | None  # None for a TensorRT-RTX engine, which any GPU that the release supports can load

@@ -2,12 +2,13 @@
 
 from pydantic import Field
 
-from dgdeploy.manifest import FORMAT_VERSION, Record
+from dgdeploy.manifest import Record
 
 
 class Validation(Record):
     """One line of the metrics log."""
 
+    format_version: int = 3
     step: int
     seconds: float
     lr: float
@@ -30,7 +31,7 @@ class Validation(Record):
 class History(Record):
     """How far training has come."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     step: int = 0
     seconds: float = 0
     losses: list[float] = Field(default_factory=list)  # since the last validation
@@ -46,7 +47,7 @@ class History(Record):
 
 
 class TrainingResult(Record):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     steps: int
     seconds: float
     best_step: int

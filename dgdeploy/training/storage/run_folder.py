@@ -14,7 +14,7 @@ from dgdeploy.data.run_images import RUN_IMAGES, RUN_MARKER, RunImages
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import require_writable_parent, write_bytes, write_text
 from dgdeploy.manifest import RUN_MANIFEST, RUN_WEIGHTS, Manifest, parse_stored, read_stored_text
-from dgdeploy.runtime.stored.checkpoint import NEXT_MANIFEST, settle_checkpoint, write_checkpoint
+from dgdeploy.runtime.stored.checkpoint import NEXT_MANIFEST, mark_finished, settle_checkpoint, write_checkpoint
 from dgdeploy.training.recipe import Recipe, load_recipe
 from dgdeploy.training.storage.records import History, TrainingResult, Validation
 from dgdeploy.training.storage.replacement import CANDIDATE, replace_with_candidate, settle_replacement
@@ -77,7 +77,8 @@ class RunFolder:
 
     def _tidy(self) -> None:
         """Deal with what a killed process left. Other drafts, such as an export's, may still be being written."""
-        for name in map(Path, (RUN_IMAGES, RECIPE, NEXT_MANIFEST, RUN_WEIGHTS, METHOD, METRICS, STATE, RESULT)):
+        written = RUN_IMAGES, RECIPE, RUN_MANIFEST, NEXT_MANIFEST, RUN_WEIGHTS, METHOD, METRICS, STATE, RESULT
+        for name in map(Path, written):
             for folder in (self.path, self.path / CANDIDATE):
                 for draft in folder.glob(f".{name.stem}.*.part{name.suffix}*"):
                     draft.unlink()
@@ -141,6 +142,7 @@ class RunFolder:
 
     def finish(self, result: TrainingResult) -> None:
         self.replace_old_run()
+        mark_finished(self.path)
         write_text(self.path / RESULT, result.model_dump_json(indent=2))
         self.drop_state()
 

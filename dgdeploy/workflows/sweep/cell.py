@@ -12,7 +12,7 @@ from dgdeploy.data.datasets import read_dataset
 from dgdeploy.errors import CheckFailedError, listing
 from dgdeploy.evaluation.accuracy import evaluate
 from dgdeploy.files import write_text
-from dgdeploy.manifest import FORMAT_VERSION, Record, parse_stored, read_stored_text
+from dgdeploy.manifest import Record, parse_stored, read_stored_text
 from dgdeploy.runtime import Classifier
 from dgdeploy.training import Recipe, train
 from dgdeploy.training.recipe import Share
@@ -31,7 +31,7 @@ class DomainScore(Record):
 
 
 class Score(Record):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     val_accuracy: Share
     domains: dict[str, DomainScore]
 

@@ -12,7 +12,7 @@ from pydantic import Field
 from dgdeploy.data.run_images import RUN_MARKER
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.files import file_digest, require_writable_parent, write_text
-from dgdeploy.manifest import FORMAT_VERSION, RUN_MANIFEST, RUN_WEIGHTS, Record, parse_stored, read_stored_text
+from dgdeploy.manifest import RUN_MANIFEST, RUN_WEIGHTS, Record, parse_stored, read_stored_text
 from dgdeploy.training import Recipe
 from dgdeploy.training.storage.run_folder import RECIPE, RESULT, STATE, RunFolder
 from dgdeploy.workflows.sweep.splits import DomainSplit
@@ -32,7 +32,7 @@ class PlannedSplit(Record):
 class Plan(Record):
     """What has been asked of one recipe. All its cells share the settings in the recipe.toml beside this."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     recipe: str
     built_in: bool
     overrides: dict[str, str]  # settings that differ from the named recipe's

@@ -104,6 +104,7 @@ def test_a_replacement_that_stops_at_any_point_leaves_one_run_whole(tiny_data, o
         if "state.safetensors" in found:  # all but finished
             found = {name: found[name] for name in found.keys() - {"state.safetensors"}}
             found.setdefault("result.json", expected["result.json"])
+            found["manifest.json"] = found["manifest.json"].replace(b'"finished": false', b'"finished": true')
         assert {name: content for name, content in found.items() if not name.startswith(".candidate")} == expected
     assert survivors == [old_run] * survivors.count(old_run) + [run] * survivors.count(run)
     assert min(survivors.count(old_run), survivors.count(run)) > 5
