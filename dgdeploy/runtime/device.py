@@ -12,7 +12,8 @@ from dgdeploy.errors import DgdeployError
 
 DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 STUB_LIBRARY, NO_DEVICE = 34, 100  # the CUresult values that a machine without a GPU gives
-CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # CUdevice_attribute values
+MULTIPROCESSORS, INTEGRATED, CAPABILITY_MAJOR, CAPABILITY_MINOR = 16, 18, 75, 76  # CUdevice_attribute values
+BOARD_MODEL = Path("/proc/device-tree/model")
 NVIDIA_PCI_VENDOR, DISPLAY_PCI_CLASS = "0x10de", "0x03"
 
 
@@ -21,6 +22,9 @@ class Gpu:
     name: str
     compute_capability: str  # such as "8.7"
     memory_bytes: int
+    # Every Jetson Orin has one name and one compute capability. These two tell them apart.
+    multiprocessors: int = 0
+    board: str | None = None  # only for a GPU that is part of the board; most containers hide it
 
 
 @dataclass(frozen=True)
@@ -138,7 +142,15 @@ def _describe(library: ctypes.CDLL, index: int) -> Gpu:
     name, memory = ctypes.create_string_buffer(256), ctypes.c_size_t()
     _call(library, "cuDeviceGetName", name, len(name), handle)
     _call(library, "cuDeviceTotalMem_v2", ctypes.pointer(memory), handle)
-    major, minor = (
-        _integer(library, "cuDeviceGetAttribute", key, handle) for key in (CAPABILITY_MAJOR, CAPABILITY_MINOR)
+    major, minor, multiprocessors, integrated = (
+        _integer(library, "cuDeviceGetAttribute", key, handle)
+        for key in (CAPABILITY_MAJOR, CAPABILITY_MINOR, MULTIPROCESSORS, INTEGRATED)
     )
-    return Gpu(name.value.decode(), f"{major}.{minor}", memory.value)
+    return Gpu(name.value.decode(), f"{major}.{minor}", memory.value, multiprocessors, _board() if integrated else None)
+
+
+def _board() -> str | None:
+    try:
+        return BOARD_MODEL.read_text(errors="replace").strip("\0\n ") or None
+    except OSError:
+        return None

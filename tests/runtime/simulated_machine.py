@@ -7,7 +7,10 @@ from unittest import mock
 
 from dgdeploy.runtime import device
 
-RTX_4090, H100, T4 = ("GeForce RTX 4090", 8, 9), ("H100", 9, 0), ("T4", 7, 5)
+# Each has a name, and then the values of ATTRIBUTES.
+RTX_4090, H100, T4 = ("GeForce RTX 4090", 8, 9, 128, 0), ("H100", 9, 0, 132, 0), ("T4", 7, 5, 40, 0)
+AGX_ORIN, ORIN_NANO = ("Orin", 8, 7, 16, 1), ("Orin", 8, 7, 8, 1)
+ATTRIBUTES = (device.CAPABILITY_MAJOR, device.CAPABILITY_MINOR, device.MULTIPROCESSORS, device.INTEGRATED)
 
 
 @contextmanager
@@ -43,7 +46,9 @@ class DriverLibrary:
         self.cuDeviceGet = lambda out, index: _answer(out.contents, index)
         self.cuDeviceGetName = lambda out, length, index: _answer(out, gpus[index][0].encode())
         self.cuDeviceTotalMem_v2 = lambda out, index: _answer(out.contents, 24 * 2**30)
-        self.cuDeviceGetAttribute = lambda out, key, index: _answer(out.contents, gpus[index][{75: 1, 76: 2}[key]])
+        self.cuDeviceGetAttribute = lambda out, key, index: _answer(
+            out.contents, gpus[index][1 + ATTRIBUTES.index(key)]
+        )
         self.cuGetErrorName = lambda code, out: _answer(out.contents, b"CUDA_ERROR_SIMULATED")
 
 

@@ -3,7 +3,7 @@ import pytest
 from dgdeploy.errors import DgdeployError
 from dgdeploy.runtime import device
 from dgdeploy.runtime.device import Gpu, find_driver, has_hardware, require_driver_for, resolve_device
-from tests.runtime.simulated_machine import H100, RTX_4090, machine, no_gpu
+from tests.runtime.simulated_machine import AGX_ORIN, H100, ORIN_NANO, RTX_4090, machine, no_gpu
 
 
 def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_an_error():
@@ -22,9 +22,18 @@ def test_gpus_are_described_and_chosen_by_number():
             "cuda:1",
             "cpu",
         ]
-        assert find_driver().gpus[1] == Gpu("H100", "9.0", 24 * 2**30)
+        assert find_driver().gpus[1] == Gpu("H100", "9.0", 24 * 2**30, 132)
         with pytest.raises(DgdeployError, match=r"no GPU cuda:2.*cuda:1 \(H100\)"):
             resolve_device("cuda:2")
+
+
+def test_orins_differ_by_their_multiprocessors_and_their_board(tmp_path, monkeypatch):
+    monkeypatch.setattr(device, "BOARD_MODEL", tmp_path / "model")
+    with machine(AGX_ORIN, ORIN_NANO):
+        assert [(gpu.multiprocessors, gpu.board) for gpu in find_driver().gpus] == [(16, None), (8, None)]
+    device.BOARD_MODEL.write_bytes(b"NVIDIA Jetson AGX Orin Developer Kit\0")
+    with machine(AGX_ORIN, H100):
+        assert [gpu.board for gpu in find_driver().gpus] == ["NVIDIA Jetson AGX Orin Developer Kit", None]
 
 
 @pytest.mark.parametrize(
@@ -80,6 +89,8 @@ def test_the_drivers_constants_are_those_of_nvidias_bindings():
     assert api.CUresult.CUDA_ERROR_NO_DEVICE == device.NO_DEVICE
     assert api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR == device.CAPABILITY_MAJOR
     assert api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR == device.CAPABILITY_MINOR
+    assert api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT == device.MULTIPROCESSORS
+    assert api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_INTEGRATED == device.INTEGRATED
 
 
 @pytest.mark.gpu
@@ -87,4 +98,6 @@ def test_a_real_gpu_is_described_as_pytorch_describes_it():
     import torch
 
     gpu, known = find_driver().gpus[0], torch.cuda.get_device_properties(0)
-    assert gpu == Gpu(known.name, f"{known.major}.{known.minor}", known.total_memory)
+    assert gpu == Gpu(
+        known.name, f"{known.major}.{known.minor}", known.total_memory, known.multi_processor_count, gpu.board
+    )
