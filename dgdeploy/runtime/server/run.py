@@ -4,18 +4,20 @@ import asyncio
 import logging
 import math
 import signal
+import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
+import anyio
 import uvicorn
 
 from dgdeploy.choices import BackendName
 from dgdeploy.runtime.classifier import Classifier
 from dgdeploy.runtime.server.access import Access, listen, url_of
 from dgdeploy.runtime.server.app import create_app
-from dgdeploy.runtime.server.connection import BoundedConnection
+from dgdeploy.runtime.server.connection import BoundedLoop, ReportProgress
 from dgdeploy.runtime.server.endpoints import Endpoints
 from dgdeploy.runtime.server.limits import Limits
 
@@ -36,15 +38,15 @@ def serve(model: Path, host: str, port: int, backend: BackendName, device: str, 
                 log.warning("Anyone who can reach this port can use the model")
             guard = ", to clients with the token" if access.token else ""
             log.info("Serving %s at %s%s", endpoints.model.name, url_of(listener), guard)
-            server.run([listener])
+            run_server(server, listener, endpoints.limits)
 
 
 def create_server(endpoints: Endpoints, access: Access) -> uvicorn.Server:
     logging.getLogger("python_multipart").setLevel(logging.ERROR)  # a damaged form is its sender's news, not the log's
     logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
     config = uvicorn.Config(
-        create_app(endpoints, access),
-        http=partial(BoundedConnection, limits=endpoints.limits),  # type: ignore[arg-type]
+        ReportProgress(create_app(endpoints, access)),
+        http="httptools",
         ws="none",
         lifespan="off",
         log_config=None,
@@ -55,6 +57,10 @@ def create_server(endpoints: Endpoints, access: Access) -> uvicorn.Server:
         timeout_keep_alive=math.ceil(endpoints.limits.idle_seconds),
     )
     return uvicorn.Server(config)
+
+
+def run_server(server: uvicorn.Server, listener: socket.socket, limits: Limits) -> None:
+    anyio.run(server.serve, [listener], backend_options={"loop_factory": partial(BoundedLoop, limits)})
 
 
 def _is_no_cancellation(record: logging.LogRecord) -> bool:

@@ -1,7 +1,8 @@
 """Image files from a multipart form, kept in memory."""
 
+from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import MultipartParser, parse_options_header
+from python_multipart.multipart import parse_options_header
 
 from dgdeploy.errors import first_line
 from dgdeploy.runtime.server.limits import Limits, Refusal

@@ -19,7 +19,7 @@ from dgdeploy.runtime import Classifier
 from dgdeploy.runtime.server.access import Access, listen
 from dgdeploy.runtime.server.endpoints import Endpoints
 from dgdeploy.runtime.server.limits import Limits
-from dgdeploy.runtime.server.run import create_server
+from dgdeploy.runtime.server.run import create_server, run_server
 from tests.runtime import graphs
 
 CLASSES = ["<img src=x onerror=alert(1)>", "猫: cat", 'blue "sky"\n']
@@ -86,7 +86,7 @@ class Server:
         self.listener = listener = stack.enter_context(listen("127.0.0.1", 0))
         self.port, uvicorn = listener.getsockname()[1], create_server(self.endpoints, access)
         self.url = f"http://127.0.0.1:{self.port}"
-        thread = threading.Thread(target=uvicorn.run, args=([listener],))
+        thread = threading.Thread(target=run_server, args=(uvicorn, listener, limits))
         thread.start()
         stack.callback(thread.join)
         stack.callback(setattr, uvicorn, "should_exit", True)

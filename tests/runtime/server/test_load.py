@@ -111,6 +111,35 @@ def test_a_head_cannot_grow_without_end(server):
     assert server.classify(png("red", (1500, 1500)), bytes(2**20)).status_code == 200
 
 
+def test_a_later_head_and_a_trailer_cannot_grow_without_end_either(colours):
+    with serving(colours, pause_seconds=1000, upload_seconds=1000, idle_seconds=1000) as server:
+        used = server.send(ONE)
+        assert answer_on(used)[0] == 200
+        used.sendall(b"GET / HTTP/1.1\r\n")
+        for connection in (used, server.send(post(CLASSIFY, BODY, FORM, chunked=True)[:-2])):
+            with suppress(ConnectionError):
+                connection.sendall(b"Cookie: " + b"x" * 2**22)
+            assert is_closed(connection)
+        server.wait_until_idle()
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_client_that_sends_all_of_a_refused_body_reads_why_and_keeps_its_connection(colours, chunked):
+    with serving(colours, body_bytes=2000) as server:
+        connection = server.send(post(CLASSIFY, *form([("large", bytes(2**23))]), chunked=chunked))
+        assert answer_on(connection)[0] == 413
+        connection.sendall(ONE)
+        assert answer_on(connection)[0] == 200
+
+
+def test_a_request_that_waits_for_the_model_is_not_idle(colours):
+    with serving(colours, idle_seconds=0.5) as server:
+        with server.paused():
+            waiting = server.send(ONE)
+            assert is_closed(server.send(b""))
+        assert answer_on(waiting)[0] == 200
+
+
 def test_the_limits_on_size_and_count_hold_however_the_body_comes(colours):
     large, zipped = form([("large", bytes(2000))])[0], "Content-Encoding: gzip"
     many = b'{"inputs": [{"name": "images", "datatype": "BYTES", "shape": [3], "data": ["", "", ""]}]}'
