@@ -108,7 +108,7 @@ def _publish_checked(
     examples = {spec.name: as_real(tensor.detach().cpu()).numpy() for spec, tensor in zip(specs, tensors, strict=True)}
     with Session(TorchBackend(module, specs, [spec.name for spec in translation.outputs])) as reference:
         # A program's limit was declared, and PyTorch refuses to run it any further.
-        limit = None if isinstance(module, ProgramModule) else translation.greatest_batch
+        limit = None if isinstance(module, ProgramModule) else translation.max_batch
         batches = [examples, *_other_batches(reference, examples, limit)]
         report = publish(
             translation,

@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
@@ -33,7 +33,9 @@ class Translation:
     lowering: Any  # a value of ExportInfo.lowering
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
-    greatest_batch: int | None = None  # beyond it, the model may take a path that was not traced
+    min_batch: int = 1  # outside this range, the model takes a path that was not traced
+    max_batch: int | None = None
+    skipped_checks: list[str] = field(default_factory=list)  # the model's own, which the graph does not make
 
 
 def translate(
@@ -86,7 +88,7 @@ def translate(
     if least > 1 or greatest:
         sizes = f"{least} to {greatest}" if greatest else f"{least} or more"
         log.warning(f"The model was traced for batches of {sizes}, and the export takes that path at every size")
-    return Translation(graph, label, _specs(graph.graph.inputs), _specs(graph.graph.outputs), greatest)
+    return Translation(graph, label, _specs(graph.graph.inputs), _specs(graph.graph.outputs), least, greatest)
 
 
 def as_real(tensor: Tensor) -> Tensor:
