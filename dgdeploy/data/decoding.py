@@ -55,7 +55,10 @@ def detached(image: Any) -> Image.Image:
     """A PIL image that another thread can decode while its owner moves on to the next frame, or closes it."""
     with explaining_damage():
         require_within_limits(*image.size)
-        if image.format not in {*FORMATS, "MPO"} or not image.tile or image.tell():
+        if image.format not in {*FORMATS, "MPO"} or image.tell():
+            return image.copy()
+        # Since Pillow 13, an AVIF has no tiles. It lets go of its file when it is decoded.
+        if not (image.fp if image.format == "AVIF" else image.tile):
             return image.copy()
         if image.fp is None:
             raise UnreadableImageError("The PIL image was closed before it was read", "Pass it while it is open.")
