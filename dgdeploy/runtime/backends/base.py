@@ -19,6 +19,7 @@ class Backend(ABC):
     inputs: Sequence[TensorSpec]
     max_batch: int | None = None
     half: bool = False  # whether it computes an FP32 model in FP16
+    tf32: bool = False  # whether its FP32 products round their inputs to 10 bits
     load_for_streams: Callable[[], "Backend"] | None = None  # the same model, where each `run` uses one core
     probe_remedy: str | None = None  # set to have each load checked by the model's probe; what to do if that fails
 
@@ -30,6 +31,9 @@ class Backend(ABC):
         """Start a batch. The feeds are free for reuse on return. Override it if the device can work meanwhile."""
         outputs = self.run(feeds)
         return lambda: outputs
+
+    def warm_up(self) -> None:  # noqa: B027 - most backends prepare nothing for a batch size
+        """Do now what would delay the first batch of each size. Only for a model whose rows are independent."""
 
     def close(self) -> None:  # noqa: B027 - most backends hold nothing that the garbage collector does not free
         """Free the device's resources."""
