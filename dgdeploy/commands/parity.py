@@ -69,6 +69,7 @@ def print_report(report: "ParityReport") -> None:
     ]
     if report.label_agreement is not None:
         lines.append(f"  Same label: {report.label_agreement:.1%}")
+    lines += [f"  {line}" for line in report.scope]
     lines += [f"  Tie: {tie}" for tie in report.ties[:SHOWN_TIES]]
     if len(report.ties) > SHOWN_TIES:
         lines.append(f"  {len(report.ties) - SHOWN_TIES} smaller ties were proved too; --json lists them")

@@ -2,8 +2,9 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,12 @@ from dgdeploy.data.datasets import read_described
 from dgdeploy.data.datasets.names import find_again
 from dgdeploy.data.discovery import entries, expand, is_image_name, require_folder
 from dgdeploy.data.folders import read_folders
+from dgdeploy.data.losses import FEW, require_few_lost
 from dgdeploy.data.patterns import generated_images
-from dgdeploy.data.pixels import load_many
+from dgdeploy.data.pixels import Loaded, load_many
 from dgdeploy.data.run_images import RUN_IMAGES, ListedImage, read_run_images
 from dgdeploy.data.samples import Dataset, Sample, canonical
+from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.manifest import ClassifierInfo, Preprocessing
 
@@ -35,6 +38,13 @@ class CheckImage:
 
     def digest(self) -> str:
         return content_digest(self.source)
+
+
+@dataclass(frozen=True)
+class Readable:
+    images: list[CheckImage]
+    pixels: np.ndarray
+    unreadable: dict[str, str]  # name -> error, for those that were left out
 
 
 def in_folder(folder: Path, classes: Collection[str]) -> list[CheckImage]:
@@ -79,7 +89,7 @@ def outside_targets(data: Path, info: ClassifierInfo) -> list[CheckImage]:
 
 
 def of_run(run: Path | None) -> tuple[list[CheckImage], list[CheckImage]]:
-    """The training and the validation images of a run, as far as they are still there."""
+    """The training and the validation images of a run. A list is empty if all its images have gone."""
     if run is None or not (run / RUN_IMAGES).is_file():
         return [], []
     listed = read_run_images(run)
@@ -103,11 +113,53 @@ def for_parity(
 
 
 def readable(images: Sequence[CheckImage], preprocessing: Preprocessing) -> tuple[list[CheckImage], np.ndarray]:
-    """The images that can be read, and their pixels. The others are named in a warning."""
-    kept = list(_loaded(images, preprocessing))
-    if not kept:
+    sample = read_sample(images, len(images), preprocessing)
+    return sample.images, sample.pixels
+
+
+def read_sample(images: Sequence[CheckImage], count: int, preprocessing: Preprocessing) -> Readable:
+    """Up to `count` images, spread evenly. A few unreadable ones are left out, and a lost domain or class stops it."""
+    chosen = spread(images, count)
+    kept, pixels, unreadable = [], [], {}
+    for image, loaded in _loaded(chosen, preprocessing):
+        if isinstance(loaded, np.ndarray):
+            kept.append(image)
+            pixels.append(loaded)
+        else:
+            unreadable[image.name] = str(loaded)
+    _require_few_lost(images, chosen, unreadable, preprocessing)
+    for name, error in unreadable.items():
+        log.warning("Leaving out %s: %s", name, error)
+    if not pixels:
         raise DgdeployError("None of the images can be read", "Name a folder with readable images.")
-    return [image for image, _ in kept], np.stack([pixels for _, pixels in kept])
+    return Readable(kept, np.stack(pixels), unreadable)
+
+
+def _loaded(images: Sequence[CheckImage], preprocessing: Preprocessing) -> Iterator[tuple[CheckImage, Loaded]]:
+    loaded = load_many((image.source for image in images), preprocessing)
+    return zip(images, (pixels for _, pixels in loaded), strict=True)
+
+
+def _require_few_lost(
+    images: Sequence[CheckImage], chosen: Sequence[CheckImage], unreadable: Collection[str], size: Preprocessing
+) -> None:
+    """A sample may miss a domain, or meet only the one bad file of a class, so more of that domain is tried."""
+    members = defaultdict(list)
+    for image in images:
+        members[_group(image)].append(image)
+    groups = {key: group for key, group in members.items() if group[0].domain is not None or len(group) > FEW}
+    sound = {image.domain for image in chosen} - {image.domain for image in chosen if image.name in unreadable}
+    more = [image for group in groups.values() if group[0].domain not in sound for image in spread(group, FEW + 1)]
+    lost = {*unreadable, *(image.name for image, loaded in _loaded(more, size) if isinstance(loaded, Exception))}
+    tried = {
+        image.name: replace(image, domain=_group(image)[0]) for image in [*chosen, *more] if _group(image) in groups
+    }
+    require_few_lost(tried.values(), [image for name, image in tried.items() if name in lost])
+
+
+def _group(image: CheckImage) -> tuple[str, str | None]:
+    """Its domain and class. Without labels, a folder of more than a few images stands for a domain."""
+    return image.domain or str(Path(image.name).parent), image.label
 
 
 def _described(data: Path) -> Dataset | None:
@@ -127,14 +179,12 @@ def _checked(sample: Sample, classes: Collection[str]) -> CheckImage:
     return CheckImage(sample.source, sample.name, *((sample.domain, sample.label) if sample.label in classes else ()))
 
 
-def _loaded(images: Sequence[CheckImage], preprocessing: Preprocessing) -> Iterator[tuple[CheckImage, np.ndarray]]:
-    for image, (_, pixels) in zip(images, load_many((image.source for image in images), preprocessing), strict=True):
-        if isinstance(pixels, np.ndarray):
-            yield image, pixels
-        else:
-            log.warning("Leaving out %s: %s", image.name, pixels)
-
-
 def _still_there(listed: Sequence[ListedImage]) -> list[CheckImage]:
-    found = zip(listed, find_again(image.path for image in listed), strict=True)
-    return [CheckImage(source, i.path, i.domain, i.label) for i, source in found if source is not None]
+    """Where only some have gone, they stay in the list, to be counted as unreadable."""
+    sources = list(find_again(image.path for image in listed))
+    if all(source is None for source in sources):
+        return []
+    return [
+        CheckImage(Path(image.path) if source is None else source, image.path, image.domain, image.label)
+        for image, source in zip(listed, sources, strict=True)
+    ]

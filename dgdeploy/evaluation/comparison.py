@@ -88,7 +88,7 @@ def compare_models(
             model=str(session.path),
             backend=session.backend.name,
             device=session.backend.device,
-            precision=session.precision,
+            precision="tf32" if session.backend.tf32 and session.precision == "fp32" else session.precision,
             size_bytes=_size(Path(str(session.path))),
             timing=timing,
             quality=quality.get(session),

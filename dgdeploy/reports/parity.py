@@ -53,6 +53,7 @@ def _findings(report: ParityReport) -> list[str]:
     lines = [f"{failure[0].upper()}{failure[1:].rstrip('.')}." for failure in report.failures]
     if report.first_divergence:
         lines.append(f"They first diverge at {report.first_divergence}.")
+    lines += report.scope
     if report.ties:
         lines.append(f"{len(report.ties)} outlier(s) were proved to be ties.")
     if report.data == "generated" and report.label_agreement is not None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dgdeploy.data.pixels import load_pixels
+from dgdeploy.data.pixels import load_pixels, try_pixels
 from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.evaluation import check_images
@@ -36,8 +36,10 @@ def write_run_report(run: str | os.PathLike[str], out: str | os.PathLike[str] | 
     if not (manifest and (info := manifest.classifier) and folder.started and (lines := folder.validations())):
         raise DgdeployError(f"{run} has no record of training to report on", "Name a whole run folder.")
     recipe, result = load_recipe(folder.path / RECIPE), folder.result()
-    if own := check_images.of_run(folder.path)[0] if out else []:
-        pixels, origin = check_images.readable(spread(own, SAMPLES), info.preprocessing)[1], OWN_IMAGES
+    listed = check_images.of_run(folder.path)[0] if out else []
+    loaded = (try_pixels(image.source, info.preprocessing) for image in spread(listed, SAMPLES))
+    if own := [pixels for pixels in loaded if isinstance(pixels, np.ndarray)]:
+        pixels, origin = np.stack(own), OWN_IMAGES
     else:
         pixels, origin = _sample_photos(info.preprocessing), SAMPLE_PHOTOS
     page = training_page(

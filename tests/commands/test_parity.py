@@ -108,6 +108,43 @@ def test_without_data_it_says_what_it_used(cli, tiny_run, tiny_onnx, tmp_path):
     assert (status, json.loads(stdout)["parity"]["data"], "generated images" in stderr) == (0, "generated", True)
 
 
+def emptied(tiny_data, tmp_path, pattern):
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    for path in data.glob(pattern):
+        path.write_bytes(b"")
+    return data
+
+
+def test_a_few_unreadable_images_are_named_and_counted(cli, tiny_onnx, tiny_data, tmp_path):
+    data = emptied(tiny_data, tmp_path, "ink/bars/ink[23].png")
+    arguments, names = ("parity", tiny_onnx, tiny_onnx, "--data", data), [f"{data}/ink/bars/ink{n}.png" for n in "23"]
+    status, stdout, stderr = cli(*arguments)
+    assert (status, "Left out: 2 image(s)" in stdout) == (0, True) and all(name in stderr for name in names)
+    report = json.loads(cli(*arguments, "--json").stdout)
+    assert (report["count"], list(report["unreadable"])) == (142, names)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "count", "lost"),
+    [
+        ("ink/*/*", 500, "the domain 'ink'"),
+        ("ink/*/*", 2, "the domain 'ink'"),  # which the sample does not reach
+        ("ink/*/ink[!0]*", 500, "the domain 'ink'"),
+        ("*/discs/*", 9, "the class 'discs'"),
+    ],
+)
+def test_a_lost_domain_or_class_stops_it(cli, tiny_onnx, tiny_data, tmp_path, pattern, count, lost):
+    done = cli("parity", tiny_onnx, tiny_onnx, "--data", emptied(tiny_data, tmp_path, pattern), "--count", count)
+    assert (done.status, done.stdout) == (2, "") and lost in done.stderr.splitlines()[-1]
+
+
+def test_a_source_that_has_gone_since_training_stops_it(cli, tiny_run, tiny_onnx, tmp_path):
+    run = shutil.copytree(tiny_run, tmp_path / "run")
+    (run / "images.json").write_text((run / "images.json").read_text().replace("/dusk/", "/unmounted/"))
+    done = cli("parity", run, tiny_onnx)
+    assert done.status == 2 and "the domain 'dusk'" in done.stderr.splitlines()[-1]
+
+
 @pytest.mark.parametrize("options", [("--backend", "torch", "--half"), ("--backend", "openvino")])
 def test_any_backend_can_be_checked(cli, tiny_run, tiny_onnx, options):
     if not BACKENDS[options[1]].installed:

@@ -3,7 +3,7 @@ import pytest
 
 from dgdeploy.errors import DgdeployError
 from dgdeploy.evaluation import check_images
-from dgdeploy.manifest import ClassifierInfo
+from dgdeploy.manifest import ClassifierInfo, Preprocessing
 from tests.images import CLASSES
 
 INFO = ClassifierInfo.model_construct(classes=CLASSES, source_domains=["day"], target_domains=["ink"])
@@ -50,3 +50,24 @@ def test_a_tables_paths_count_only_where_it_names_no_source(tmp_path):
         check_images.outside_targets(tmp_path / "t.csv", INFO)
     np.savez(tmp_path / "ink/day", images=np.zeros((2, 4, 4), np.uint8), labels=["bars", "discs"])
     assert len(check_images.outside_targets(tmp_path / "ink/day.npz", INFO)) == 2
+
+
+SIZE = Preprocessing(height=4, width=4, mean=(0, 0, 0), std=(1, 1, 1))
+
+
+def made_up(folder, readable, missing, *place):
+    sources = [folder / "gone.png"] * missing + [np.zeros((4, 4, 3), np.uint8)] * readable
+    return [check_images.CheckImage(source, f"{folder}/{at}.png", *place) for at, source in enumerate(sources)]
+
+
+def test_a_class_is_not_lost_because_the_sample_met_its_one_bad_file(tmp_path):
+    images = made_up(tmp_path / "a", 9, 1, "day", "bars") + made_up(tmp_path / "b", 10, 0, "day", "discs")
+    sample = check_images.read_sample(images, 2, SIZE)
+    assert (len(sample.images), list(sample.unreadable)) == (1, [images[0].name])
+
+
+def test_without_labels_a_folder_is_lost_once_it_is_more_than_a_few_files(tmp_path):
+    good = made_up(tmp_path / "a", 20, 0)
+    assert len(check_images.read_sample(good + made_up(tmp_path / "b", 0, 3), 99, SIZE).unreadable) == 3
+    with pytest.raises(DgdeployError, match=r"4 of the 4 images of .*/b' cannot be read"):
+        check_images.read_sample(good + made_up(tmp_path / "b", 0, 4), 99, SIZE)

@@ -6,8 +6,8 @@ import numpy as np
 
 from dgdeploy.data.samples import in_order
 from dgdeploy.data.sampling import spread
-from dgdeploy.errors import DgdeployError, listing
-from dgdeploy.evaluation.check_images import CheckImage, readable
+from dgdeploy.errors import CheckFailedError, DgdeployError, listing
+from dgdeploy.evaluation.check_images import CheckImage, Readable, read_sample
 from dgdeploy.evaluation.parity.explanations import Side, first_divergence, prove_tie
 from dgdeploy.evaluation.parity.gates import GATES, Gate, coarsest
 from dgdeploy.evaluation.parity.layer_errors import LayerReader, layer_errors
@@ -34,12 +34,10 @@ def compare_classifiers(
         raise DgdeployError(
             f"Only one of the models has the class {listing(in_order(odd))}", "Compare a model with its own export."
         )
-    images, pixels = readable(_not_calibrated_on(images, count, reference, model), reference.info.preprocessing)
-    same_pixels = model.info.preprocessing == reference.info.preprocessing
-    expected_side = Side(reference, pixels, reference.classes)
-    model_side = Side(
-        model, pixels if same_pixels else readable(images, model.info.preprocessing)[1], reference.classes
-    )
+    sample = _not_calibrated_on(images, count, reference, model)
+    images, same_pixels = sample.images, model.info.preprocessing == reference.info.preprocessing
+    expected_side = Side(reference, sample.pixels, reference.classes)
+    model_side = Side(model, sample.pixels if same_pixels else _own_pixels(model, images), reference.classes)
     model.session.pass_size = None  # so that the graph really meets each batch size
     largest = model.session.backend.max_batch or LARGEST_BATCH
     batch_sizes = sorted({1, min(largest // 4 + 1, largest), largest})
@@ -60,7 +58,10 @@ def compare_classifiers(
     failures = [_logit_miss(max_error, tolerance, int((errors[untied] > tolerance).sum()))]
     # In FP32 a proven tie excuses its label. At lower precision, ties are part of what the share allows for.
     judged = untied if precision == "fp32" else np.arange(len(images))
-    failures.append(gate.label_miss(expected[judged], actual[judged]))
+    differing = set(untied[errors[untied] > tolerance])
+    if label_miss := gate.label_miss(expected[judged], actual[judged]):
+        failures.append(label_miss)
+        differing.update(judged[gate.changed_labels(expected[judged], actual[judged])])
     failures.append(gate.feature_miss(expected_side.features, model_side.features))
     domains = {}
     for domain, (reference_right, model_right) in _right_by_domain(images, reference.classes, expected, actual).items():
@@ -81,6 +82,8 @@ def compare_classifiers(
         worst={images[row].name: float(errors[row]) for row in untied[:WORST_IMAGES]},
         label_agreement=float((expected.argmax(1) == actual.argmax(1)).mean()),
         domains=domains,
+        differing=len(differing),
+        unreadable=sample.unreadable,
     )
     if not report.passed and len(untied):
         report.first_divergence = first_divergence(expected_side, model_side, int(untied[0]), report.layer_limit)
@@ -90,13 +93,26 @@ def compare_classifiers(
     return report
 
 
-def _not_calibrated_on(images: Sequence[CheckImage], count: int, *models: Classifier) -> list[CheckImage]:
-    exports = [manifest.export for model in models if (manifest := model.session.manifest) and manifest.export]
+def _not_calibrated_on(images: Sequence[CheckImage], count: int, reference: Classifier, model: Classifier) -> Readable:
+    manifests = reference.session.manifest, model.session.manifest
+    exports = [manifest.export for manifest in manifests if manifest and manifest.export]
     used = {digest for export in exports for digest in export.calibration}
-    fresh = [image for image in spread(images, count + len(used)) if not used or image.digest() not in used]
+    sample = read_sample(images, count + len(used), reference.info.preprocessing)
+    fresh = [row for row, image in enumerate(sample.images) if not used or image.digest() not in used]
     if not fresh:
         raise DgdeployError("Every one of these images was used for calibration", "Check on other images.")
-    return spread(fresh, count)
+    rows = spread(fresh, count)
+    return Readable([sample.images[row] for row in rows], sample.pixels[rows], sample.unreadable)
+
+
+def _own_pixels(model: Classifier, images: Sequence[CheckImage]) -> np.ndarray:
+    sample = read_sample(images, len(images), model.info.preprocessing)
+    if sample.unreadable:
+        raise CheckFailedError(
+            f"The reference reads {listing(sample.unreadable, 3)}, and {model.session.path} cannot",
+            "Compare a model with its own export.",
+        )
+    return sample.pixels
 
 
 def _run_both(reference: Side, model: Side, batch_sizes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:

@@ -31,10 +31,13 @@ class Gate:
             return "the features are not finite"
         return f"the features are off by {error:.1%}, where {self.feature_error:.1%} is allowed"
 
-    def label_miss(self, reference: np.ndarray, model: np.ndarray) -> str | None:
+    def changed_labels(self, reference: np.ndarray, model: np.ndarray) -> np.ndarray:
         """A label counts as changed unless the reference itself has the two classes level, within rounding."""
         lead = reference.max(1) - np.take_along_axis(reference, model.argmax(1)[:, None], 1)[:, 0]
-        changed = int((lead > self.rounding / 10 * _scale(reference)).sum())
+        return lead > self.rounding / 10 * _scale(reference)
+
+    def label_miss(self, reference: np.ndarray, model: np.ndarray) -> str | None:
+        changed = int(self.changed_labels(reference, model).sum())
         allowed = max(math.floor(round(len(reference) * (1 - self.agreement), 6)), self.agreement < 1)
         if changed <= allowed:
             return None

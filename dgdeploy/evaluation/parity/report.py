@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from dgdeploy.choices import Precision
+from dgdeploy.errors import listing
 from dgdeploy.evaluation.parity.gates import GATES
 from dgdeploy.manifest import Parity
 
@@ -26,6 +27,10 @@ class ParityReport:
     label_agreement: float | None = None
     domains: dict[str, dict[str, float]] = field(default_factory=dict)  # count, and each model's accuracy
     layers: dict[str, float] = field(default_factory=dict)  # relative RMS error on the worst input, if it was asked for
+    differing: int | None = None  # the images that a miss rests on; None for a tensor model
+    unreadable: dict[str, str] = field(default_factory=dict)  # name -> error; left out of the check
+    skipped_checks: list[str] = field(default_factory=list)  # the model's own asserts, which the export does not make
+    edge_cases: list[str] = field(default_factory=list)  # the kinds of extreme input that were compared as well
 
     @property
     def passed(self) -> bool:
@@ -50,6 +55,17 @@ class ParityReport:
     def layer_limit(self) -> float:
         """The error at which a layer is said to diverge."""
         return self.tolerance if self.label_agreement is None else GATES[self.precision].layer_error
+
+    @property
+    def scope(self) -> list[str]:
+        """What was compared beyond `inputs`, and what was not, as sentences."""
+        lines = []
+        if self.edge_cases:
+            lines.append(f"Also compared on extreme inputs: {listing(self.edge_cases)}.")
+        if self.unreadable:
+            lines.append(f"Left out: {len(self.unreadable):,} image(s) that could not be read.")
+        lines += [f"The export leaves out a check that the model makes: {check}" for check in self.skipped_checks]
+        return lines
 
     def domain_rows(self) -> tuple[list[str], list[tuple[str, int, str, str]]]:
         """The header and the rows of a table."""

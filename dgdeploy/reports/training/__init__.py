@@ -8,7 +8,14 @@ from dgdeploy.reports.training.pictures import Pictures, picture_sections
 
 
 def training_page(
-    title: str, lines: Sequence[Line], best: Line, pictures: Pictures, *, ending: str, facts: Mapping[str, str]
+    title: str,
+    lines: Sequence[Line],
+    best: Line,
+    pictures: Pictures,
+    *,
+    ending: str,
+    facts: Mapping[str, str],
+    near_chance: bool = False,
 ) -> Page:
     """`lines` are those of the metrics log, and `best` is the one whose weights were kept."""
     last = lines[-1]
@@ -17,10 +24,12 @@ def training_page(
         headlines.append(Headline("Augmented validation", f"{best.augmented_val_accuracy:.1%}", "which chose it"))
     headlines += [Headline("Steps", f"{last.step:,}", ending), Headline("Time", _duration(last.seconds))]
     sections = [curve_section(lines, best), style_section(lines, best), *picture_sections(pictures)]
+    verdict = f"The model labels {best.val_accuracy:.1%} of its validation images rightly."
     return Page(
         kind="Training",
         title=title,
-        verdict=f"The model labels {best.val_accuracy:.1%} of its validation images rightly.",
+        verdict=f"{verdict} That is little better than guessing." if near_chance else verdict,
+        tone="bad" if near_chance else "neutral",
         findings=["That says little about a new domain. Run dgdeploy eval on labelled images from there."],
         headlines=headlines,
         sections=[section for section in sections if section],
