@@ -8,7 +8,7 @@ from typing import get_args
 import numpy as np
 
 from dgdeploy.data.deep_samples import DEEP_FORMATS, deep_samples
-from dgdeploy.data.opening import explaining_damage, open_image
+from dgdeploy.data.opening import explaining_damage, open_file, open_image
 from dgdeploy.data.sampling import spread
 from dgdeploy.errors import UnreadableImageError
 from dgdeploy.manifest import BitDepth
@@ -42,7 +42,7 @@ def _samples_of(source: Path | np.ndarray) -> np.ndarray | None:
     if isinstance(source, np.ndarray):
         return source
     # Damage is reported when the file is decoded.
-    with suppress(UnreadableImageError), explaining_damage(), source.open("rb") as file:
+    with suppress(UnreadableImageError), explaining_damage(), open_file(source) as file:
         if (image := open_image(file)).format in DEEP_FORMATS:
             return deep_samples(image)
     return None

@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from dgdeploy.data.bit_depth import to_eight_bits
 from dgdeploy.data.colour import conversion_to_srgb
 from dgdeploy.data.deep_samples import deep_samples
 from dgdeploy.data.limits import require_within_limits, take_room
-from dgdeploy.data.opening import FORMATS, explaining_damage, open_image, orientation, upright
+from dgdeploy.data.opening import FORMATS, explaining_damage, open_file, open_image, orientation, upright
 from dgdeploy.errors import UnreadableImageError
 from dgdeploy.manifest import BitDepth, Preprocessing
 
@@ -31,7 +30,7 @@ def decode(
     """What `shrink` makes of the picture. Until then, a large one keeps other threads' large ones waiting."""
     with explaining_damage(), ExitStack() as held:
         if isinstance(source, str | os.PathLike | bytes):
-            file = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")  # noqa: SIM115
+            file = io.BytesIO(source) if isinstance(source, bytes) else open_file(source)
             image = open_image(held.enter_context(file))
         elif isinstance(source, Image.Image | np.ndarray):
             image = source if isinstance(source, Image.Image) else _from_array(source, preprocessing.bit_depth)

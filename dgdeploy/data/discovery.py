@@ -1,11 +1,14 @@
-"""Finding image files in folders as people keep them."""
+"""Finding image files in folders as people keep them. A folder that is out of reach is an error, never a gap."""
 
-import glob
+import errno
+import fnmatch
 import logging
 import os
 import re
+import stat
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
@@ -18,12 +21,14 @@ IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".ppm", ".pgm", ".pbm", ".heic", ".heif", ".hif"),
 }
+DOCUMENT_SUFFIXES = {".txt", ".md", ".pdf", ".html", ".log", ".csv", ".json", ".xml", ".yaml", ".yml"}
 SYSTEM_FILES = {
     *("__macosx", "thumbs.db", "desktop.ini", "@eadir"),
     *("$recycle.bin", "system volume information", "lost+found"),
 }
 MOST_DEPTH = 100  # of folders, below the one that is being read
 MOST_VISITS = 100  # to one link. Folders that link to one another have more ways through them than any job could try
+WILDCARD = re.compile(r"[*?[]")
 
 
 def is_image_name(name: str) -> bool:
@@ -39,13 +44,47 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def _visible(folder: Path) -> Iterator[os.DirEntry[str]]:
-    with os.scandir(folder) as found:
+    with _reaching(folder), os.scandir(folder) as found:
         yield from (entry for entry in found if entry.name[0] != "." and entry.name.casefold() not in SYSTEM_FILES)
+
+
+@contextmanager
+def _reaching(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if os.path.islink(path):  # noqa: PTH114 - Path's own raises in a closed folder
+            raise DgdeployError(
+                f"The link {path} leads to {path.readlink()}, which cannot be reached ({error.strerror})",
+                "Mount or restore what it leads to, or remove the link.",
+            ) from error
+        raise DgdeployError(
+            f"The folder {path} cannot be read ({error.strerror})",
+            "Check that it is still there, and that you may open it and the folders above it.",
+        ) from error
+
+
+def _is_folder(path: Path) -> bool:
+    """What cannot be reached may be a whole domain, unless its name shows that it is one file."""
+    if is_image_name(path.name) or path.suffix.lower() in DOCUMENT_SUFFIXES:
+        return os.path.isdir(path)  # noqa: PTH112 - Path's own raises in a closed folder
+    with _reaching(path):
+        try:
+            return stat.S_ISDIR(path.stat().st_mode)
+        except OSError as error:
+            if error.errno != errno.ELOOP:  # nothing lies behind a link to itself
+                raise
+    return False
+
+
+def _is_folder_entry(entry: os.DirEntry[str]) -> bool:
+    """The listing itself tells what is no link, so a folder that is moved away later is still known as one."""
+    return _is_folder(Path(entry)) if entry.is_symlink() else entry.is_dir()
 
 
 def subfolders(folder: Path) -> list[Path]:
     """Apart from links back to it, or to a folder above."""
-    found = [entry for entry in entries(folder) if not entry.is_file(follow_symlinks=False) and Path(entry).is_dir()]
+    found = filter(_is_folder_entry, entries(folder))
     return [Path(entry) for entry in found if not (entry.is_symlink() and _leads_back(Path(entry)))]
 
 
@@ -78,9 +117,10 @@ def _walk(top: Path) -> Iterator[tuple[Path, bool]]:
                 "Move them up, or away.",
             )
         yield folder, True
-        for name in naturally_sorted(entry.name for entry in _visible(folder)):
+        names, inner = _names_and_folders(folder)
+        for name in names:
             path = folder / name
-            if not os.path.isdir(path):  # noqa: PTH112 - Path's own raises in a closed folder
+            if name not in inner:
                 yield path, False
                 continue
             if (target := (real / name).resolve()) != real / name:
@@ -93,6 +133,18 @@ def _walk(top: Path) -> Iterator[tuple[Path, bool]]:
             yield from walk(path, target, above | {real}, depth + 1)
 
     return walk(top, top.resolve(), _folders_above(top), 0)
+
+
+def _names_and_folders(folder: Path) -> tuple[Iterable[str], set[str]]:
+    """Every name in order, and those that are folders. Entries would take far more memory than names."""
+    folders = set()
+
+    def noted(entry: os.DirEntry[str]) -> str:
+        if _is_folder_entry(entry):
+            folders.add(entry.name)
+        return entry.name
+
+    return naturally_sorted(map(noted, _visible(folder))), folders
 
 
 def _folders_above(folder: Path) -> set[Path]:
@@ -115,36 +167,49 @@ def expand(name: str | os.PathLike[str]) -> Iterator[Path]:
     path = Path(name)
     if path.is_dir():
         return _at_least_one(images_under(path), f"There are no images in {path}")
-    if not path.exists() and re.search(r"[*?[]", str(path)):
-        return _at_least_one(_matching(str(path.expanduser())), f"No images match {path}")
+    if not path.exists() and WILDCARD.search(str(path)):
+        return _at_least_one(_matching(path.expanduser()), f"No images match {path}")
     if not path.exists() and not is_image_name(path.name):  # a missing image gets a row with its error instead
         raise DgdeployError(f"The input {path} does not exist", "Check its path.")
     return iter([path])
 
 
-def _matching(pattern: str) -> Iterator[Path]:
-    matches = map(Path, naturally_sorted(_glob(Path(pattern))))
+def _matching(pattern: Path) -> Iterator[Path]:
+    matches = map(Path, naturally_sorted(map(str, _glob(Path(), pattern.parts))))
     covered: set[Path] = set()  # `**` matches a folder and also what is in it
     for match in matches:
-        if covered.intersection(match.parents) or SYSTEM_FILES.intersection(map(str.casefold, match.parts)):
+        if covered.intersection(match.parents):
             continue
-        if match.is_dir():
+        if _is_folder(match):
             covered.add(match)
             yield from images_under(match)
         elif is_image_name(match.name):
             yield match
 
 
-def _glob(pattern: Path) -> Iterator[str]:
-    """glob's own `**` goes round a loop of links until the system stops it."""
-    if "**" not in pattern.parts:
-        yield from glob.iglob(str(pattern))  # noqa: PTH207
-        return
-    at = pattern.parts.index("**")
-    rest = pattern.parts[at + 1 :]
-    for top in filter(Path.is_dir, map(Path, _glob(Path(*pattern.parts[:at])))):
-        for folder in (path for path, is_folder in _walk(top) if is_folder) if rest else [top]:
-            yield from _glob(Path(glob.escape(str(folder)), *rest))
+def _glob(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
+    """One level at a time, since glob passes over what it cannot open, and its `**` goes round a loop of links."""
+    part, *rest = parts
+    if part == "**":
+        inner: Iterable[Path] = (path for path, is_folder in _walk(folder) if is_folder) if rest else [folder]
+    else:
+        inner = (folder / name for name in _names_like(part, folder) if name.casefold() not in SYSTEM_FILES)
+    for path in inner:
+        if not rest:
+            yield path
+        elif _is_folder(path):
+            yield from _glob(path, rest)
+
+
+def _names_like(part: str, folder: Path) -> list[str]:
+    with _reaching(folder):
+        if WILDCARD.search(part):
+            names = os.listdir(folder)  # noqa: PTH208 - no Path is needed for each
+            return fnmatch.filter(names if part[0] == "." else [name for name in names if name[0] != "."], part)
+        with suppress(FileNotFoundError):
+            (folder / part).lstat()
+            return [part]
+    return []
 
 
 def _at_least_one(paths: Iterator[Path], cause: str) -> Iterator[Path]:

@@ -1,10 +1,13 @@
 """Opening an image by its content, and telling what is wrong with one."""
 
 import io
+import os
+import stat
 import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO, Any
 
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -20,6 +23,7 @@ DAMAGE = (
     *(AssertionError, AttributeError, struct.error, Image.DecompressionBombError),
 )
 HEAD_BYTES = 64
+OWN_DESCRIPTORS = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")  # how a shell hands over a pipe
 METADATA = {"exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"}  # where Pillow looks for an orientation
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -34,6 +38,14 @@ TURNS = {
 # Pillow's remarks on metadata and size name no file. What matters in them becomes an error that does.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Jpeg|Png|Tiff)ImagePlugin")
+
+
+def open_file(path: str | os.PathLike[str]) -> IO[bytes]:
+    """Opening a named pipe or a device could wait for ever."""
+    file = Path(path)
+    if not stat.S_ISREG(file.stat().st_mode) and not str(file).startswith(OWN_DESCRIPTORS):
+        raise UnreadableImageError("It is a pipe, a device or a folder, and not a file", "Replace or remove it.")
+    return file.open("rb")
 
 
 def open_image(file: IO[bytes]) -> Image.Image:
