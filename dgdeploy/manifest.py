@@ -4,7 +4,7 @@ import base64
 import json
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, ValidationInfo
 from pydantic import model_validator as validator
@@ -21,7 +21,9 @@ MAX_IMAGE_SIDE = 8192
 ONNX_METADATA_KEY = "dgdeploy.manifest"
 RUN_MANIFEST = "manifest.json"
 RUN_WEIGHTS = "model.safetensors"
+RUN_STATE = "state.safetensors"
 
+Activation = Literal["softmax", "sigmoid"]
 BitDepth = Literal[8, 10, 12, 14, 16]
 Side = Annotated[int, Field(gt=0, le=MAX_IMAGE_SIDE)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -68,12 +70,21 @@ class Preprocessing(Record):
     width: Side
     mean: tuple[float, float, float]
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
-    resize: Literal["squash", "center-crop", "center-region"] = "squash"
+    resize: Literal["squash", "center-crop", "squash-region", "center-region"] = "squash"
     crop_fraction: Annotated[float, Field(ge=0.1, le=1)] = 1.0
-    interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
+    interpolation: Literal["bilinear", "bicubic", "nearest", "lanczos", "box", "hamming"] = "bilinear"
     reduced_jpeg_decoding: bool = False
+    pillow_decoding: bool = False  # as `Image.open(...).convert("RGB")`: no orientation, colour profile or transparency
     bit_depth: BitDepth = 8
+    deeper_bit_depths: tuple[BitDepth, ...] = ()  # of the model's other cameras, for images too bright for `bit_depth`
+    darkest_bit_depth: BitDepth = 8  # an image that fills fewer bits is taken for another camera's, and refused
     background: tuple[Level, Level, Level] = (255, 255, 255)
+
+    def at_bit_depth(self, depth: int) -> "Preprocessing":
+        """For files that are known to come from a camera of this depth."""
+        if depth not in get_args(BitDepth):
+            raise DgdeployError(f"The bit depth is {depth}", "Choose 8, 10, 12, 14 or 16.")
+        return self.model_copy(update={"bit_depth": depth, "deeper_bit_depths": (), "darkest_bit_depth": 8})
 
 
 class Architecture(Record):
@@ -110,11 +121,12 @@ class ClassifierInfo(Record):
     preprocessing: Preprocessing
     source_domains: list[str] = Field(default_factory=list)
     target_domains: list[str] = Field(default_factory=list)
+    inherited_domains: list[str] = Field(default_factory=list)  # seen by the run that gave the starting weights
     validation_domains: list[str] | None = None  # those that chose the checkpoint and are no source; None if unknown
     training_digests: str | None = None  # recognise the images that were trained on, in Base64; None if unknown
     validation_digests: str | None = None  # likewise, for those that chose the checkpoint
     finished: bool | None = None  # whether training ran to its end; None if unknown
-    activation: Literal["softmax", "sigmoid"] = "softmax"  # what turns the logits into confidences
+    activation: Activation = "softmax"  # what turns the logits into confidences
     architecture: Architecture | None = None  # None for a model from the user's own code
     temperature: Annotated[float, Field(ge=0.01, le=100)] | None = None
     feature_statistics: FeatureStatistics | None = None
@@ -175,9 +187,20 @@ class ExportInfo(Record):
     max_batch: PositiveInt | None = None
     float_layers: list[str] = Field(default_factory=list)  # those that INT8 left in float to keep accuracy
     calibration: list[str] = Field(default_factory=list)  # digests of INT8's images, which parity then leaves out
-    graph_digest: str | None = None  # of the serialised graph, weights included
+    graph_digest: str | None = None  # of the serialised graph and its functions, weights included
+    checked_as_written: bool = True  # whether parity and the probe ran these very bytes, with no session option
     parity: Parity | None = None
     probe: Probe | None = None
+
+    @validator(mode="after")
+    def _batches_make_a_range(self) -> Any:
+        if self.max_batch is not None and self.max_batch < self.min_batch:
+            raise ValueError("has a `max_batch` below its `min_batch`")
+        return self
+
+    def nearest_batch(self, size: int) -> int:
+        """The batch size that the model takes and that is closest to `size`."""
+        return max(self.min_batch, min(size, self.max_batch or size))
 
     @validator(mode="after")
     def _probe_covers_the_inputs(self) -> Any:

@@ -21,14 +21,29 @@ def _manifest_from_1(fields: Fields) -> Fields:
 def _manifest_from_2(fields: Fields) -> Fields:
     def classifier(info: Fields) -> Fields:
         unknown = dict.fromkeys(["finished", "validation_domains", "training_digests", "validation_digests"])
-        return _with_part(unknown | {"activation": "softmax"} | info, "preprocessing", preprocessing)
+        added = unknown | {"activation": "softmax", "inherited_domains": []}
+        return _with_part(added | info, "preprocessing", preprocessing)
 
     def preprocessing(steps: Fields) -> Fields:
-        # The name now means torchvision's crop. A stored model keeps the one that it was checked with.
-        return steps | {"resize": "center-region"} if steps.get("resize") == "center-crop" else steps
+        # These names now mean torchvision's crops. A stored model keeps the one that it was checked with.
+        if steps.get("resize") == "center-crop":
+            steps = steps | {"resize": "center-region"}
+        elif steps.get("resize") == "squash" and steps.get("crop_fraction") != 1:
+            steps = steps | {"resize": "squash-region"}
+        return {"deeper_bit_depths": [10, 12, 14, 16], "darkest_bit_depth": 8, "pillow_decoding": False} | steps
 
     fields = _with_part(fields, "classifier", classifier)
-    return _with_part(fields, "export", lambda export: {"min_batch": 1, "max_batch": None} | export)
+    added = {"min_batch": 1, "max_batch": None, "checked_as_written": False}
+    return _with_part(fields, "export", lambda export: added | export)
+
+
+def _engine_record_from_2(fields: Fields) -> Fields:
+    for name in ("target", "checked_on"):
+        fields = _with_part(fields, name, lambda gpu: dict.fromkeys(["multiprocessors", "memory_bytes", "board"]) | gpu)
+    manifest = fields.get("manifest")
+    export = manifest.get("export") if isinstance(manifest, dict) else None
+    is_native = isinstance(export, dict) and export.get("lowering") == "native"
+    return {"tf32": False, "plugins": [], "needs_cufft": is_native} | fields
 
 
 def _with_part(fields: Fields, name: str, change: Callable[[Fields], Fields]) -> Fields:
@@ -41,6 +56,11 @@ STEPS: dict[tuple[str, int], Callable[[Fields], Fields]] = {
     ("Manifest", 1): _manifest_from_1,
     ("Manifest", 2): _manifest_from_2,
     ("Validation", 1): lambda fields: fields | VALIDATION_FIELDS_OF_2,
+    ("Validation", 3): lambda fields: fields | {"val_balanced_accuracy": None},
+    ("TrainingResult", 2): lambda fields: fields | {"near_chance": None},
+    ("RunImages", 2): lambda fields: fields | {"checked": False, "inherited": None},
+    ("EngineRecord", 2): _engine_record_from_2,
+    ("Job", 2): lambda fields: fields | {"bit_depth": None, "release": None},
 }
 
 
