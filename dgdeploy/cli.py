@@ -21,6 +21,7 @@ from dgdeploy.commands import (
     triton,
 )
 from dgdeploy.commands.ending import run_explaining_errors
+from dgdeploy.files import reserving_outputs
 
 app = typer.Typer(
     help="Train classifiers for unseen domains, export them or any torch.fft model, prove parity, and predict.",
@@ -30,18 +31,20 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
+reserving = reserving_outputs()  # for the commands that have no lock of their own
+
 app.command()(demo.demo)
 app.command()(train.train)
-app.command()(export.export)
-app.command()(parity.parity)
-app.command()(build.build)
+app.command()(reserving(export.export))
+app.command()(reserving(parity.parity))
+app.command()(reserving(build.build))
 app.command()(predict.predict)
-app.command("eval")(evaluate.evaluate)
+app.command("eval")(reserving(evaluate.evaluate))
 app.command()(serve.serve)
 app.command()(triton.triton)
-app.command()(bench.bench)
+app.command()(reserving(bench.bench))
 app.command()(sweep.sweep)
-app.command()(inspect.inspect)
+app.command()(reserving(inspect.inspect))
 app.command()(doctor.doctor)
 
 

@@ -6,7 +6,8 @@ import hashlib
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from dgdeploy.errors import DgdeployError
@@ -14,16 +15,52 @@ from dgdeploy.errors import DgdeployError
 LOCK_SUFFIX = ".lock"
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
+_reservations: ContextVar[tuple[ExitStack, set[Path]] | None] = ContextVar("reservations", default=None)
+
 
 def require_new_file(path: Path, *, force: bool, suffixes: tuple[str, ...], option: str = "--out") -> None:
-    """Refuse an unusable output path before any work is spent on it."""
+    """Refuse an unusable output path before any work is spent on it. Inside `reserving_outputs`, reserve it too."""
     if path.is_dir():
         raise DgdeployError(f"The output {path} is a folder", f"Name a file, such as {path / ('out' + suffixes[0])}.")
     if path.suffix.lower() not in suffixes:
         raise DgdeployError(f"The output {path} has the wrong extension", f"End its name in {' or '.join(suffixes)}.")
-    if path.exists() and not force:
+    if force or not path.exists():
+        require_writable_parent(path, option)
+        _reserve(path, option)
+    if path.exists() and not force:  # under the reservation, since another writer may just have finished
         raise DgdeployError(f"{path} already exists", f"Choose another {option}, or pass --force to replace it.")
-    require_writable_parent(path, option)
+
+
+@contextmanager
+def reserving_outputs() -> Iterator[None]:
+    """Until the block ends, no other process or thread can reserve a path that `require_new_file` has accepted."""
+    with ExitStack() as held:
+        if _reservations.get() is None:
+            held.callback(_reservations.reset, _reservations.set((held, set())))
+        yield
+
+
+def _reserve(path: Path, option: str) -> None:
+    mark = path.parent.resolve() / f".{path.name}.reserved"
+    if not (reservations := _reservations.get()) or mark in reservations[1]:
+        return
+    from filelock import Timeout
+
+    held, marks = reservations
+    for folder in reversed(mark.parents):
+        if not folder.exists():
+            folder.mkdir(exist_ok=True)
+            held.callback(_remove_if_empty, folder)
+    try:
+        held.enter_context(_holding(mark, wait=False))
+    except Timeout:
+        raise DgdeployError(f"Another process is writing {path}", f"Wait for it, or choose another {option}.") from None
+    marks.add(mark)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def require_writable_parent(path: Path, option: str = "--out") -> None:

@@ -1,7 +1,10 @@
 import subprocess
 import sys
 
-from dgdeploy.files import atomic_write, write_text
+import pytest
+
+from dgdeploy.errors import DgdeployError
+from dgdeploy.files import atomic_write, require_new_file, reserving_outputs, write_text
 
 WRITER = """
 import pathlib, sys
@@ -30,3 +33,33 @@ def test_two_writers_in_one_process_both_finish(tmp_path):
         draft.write_text("slow")
         write_text(tmp_path / "out.txt", "quick")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["slow"]
+
+
+RESERVER = """
+import pathlib, sys
+from dgdeploy.files import require_new_file, reserving_outputs
+with reserving_outputs():
+    require_new_file(pathlib.Path(sys.argv[1]), force=False, suffixes=(".onnx",))
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_an_output_that_another_process_is_making_is_refused_until_that_dies(cli, tiny_run, tmp_path):
+    from dgdeploy.export import export_run
+
+    out = tmp_path / "m.onnx"
+    with subprocess.Popen(
+        [sys.executable, "-c", RESERVER, out], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as other:
+        other.stdout.readline()
+        refused = cli("export", tiny_run, "--out", out, "--force")
+        assert (refused.status, "Another process is writing" in refused.stderr) == (2, True)
+        with pytest.raises(DgdeployError, match="Another process is writing"):
+            export_run(tiny_run, out)
+        other.kill()
+    with reserving_outputs():
+        require_new_file(out, force=False, suffixes=(".onnx",))
+        with reserving_outputs():  # as when a command calls the Python API
+            require_new_file(out, force=True, suffixes=(".onnx",))
+    assert not any(tmp_path.iterdir())
