@@ -38,6 +38,8 @@ def _rows(summary: dict[str, Any]) -> Rows:
     from rich.filesize import decimal
 
     yield "format", f"{summary['format']}, {decimal(summary['bytes'])}"
+    if summary["needs_check"]:
+        yield "digest", "does not match the whole file, so the parity result below may no longer hold"
     yield from _manifest_rows(summary["manifest"]) if summary["manifest"] else [("manifest", "none")]
     yield from _tensor_rows(summary["graph"] or summary["engine"] or {})
     if graph := summary["graph"]:
@@ -57,12 +59,17 @@ def _manifest_rows(manifest: dict[str, Any]) -> Rows:
         for key in ("source_domains", "target_domains"):
             yield key.replace("_", " "), listing(classifier[key], most=20) or "none"
         yield "architecture", _pairs(classifier["architecture"]) if classifier["architecture"] else "the user's own"
+        if classifier["finished"] is False:
+            yield "training", "not finished"
         yield "preprocessing", _pairs(classifier["preprocessing"])
+        yield "activation", classifier["activation"]
         temperature, statistics = classifier["temperature"], classifier["feature_statistics"]
         yield "temperature", f"{temperature:.4g}" if temperature else "none, so confidence is not calibrated"
         yield "shift check", f"against {statistics['count']:,} source images" if statistics else "none"
     if export := manifest["export"]:
         yield from ((key, export[key]) for key in ("precision", "lowering"))
+        if (export["min_batch"], export["max_batch"]) != (1, None):
+            yield "batch range", f"{export['min_batch']} to {export['max_batch'] or 'any size'}"
         if export["float_layers"]:
             yield "left in float", listing(export["float_layers"])
         yield "parity", _pairs(export["parity"]) if export["parity"] else "not checked"

@@ -34,3 +34,12 @@ Resume = Annotated[bool, typer.Option("--resume", help="Carry on with an --out t
 Report = Annotated[Path | None, typer.Option("--report", metavar="FILE.html", help="Also write a self-contained page.")]
 Half = Annotated[bool, typer.Option("--half", help="Run a run folder in FP16.")]
 Ray = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Run on this Ray cluster.")]
+AcceptChanged = Annotated[
+    bool, typer.Option("--accept-changed", help="Check and use an export that another tool has saved again.")
+]
+BitDepth = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", help="The camera's depth, for 16-bit files that do not state it.  [default: the model's]"
+    ),
+]

@@ -1,6 +1,5 @@
 """Telling what a MODEL path is, and reading its manifest."""
 
-import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -18,8 +17,6 @@ from dgdeploy.runtime.stored.engine_record import EngineRecord, read_engine
 if TYPE_CHECKING:
     import onnx
 
-log = logging.getLogger(__name__)
-
 Format = Literal["run", "onnx", "engine", "program"]
 
 GRAPH_FIELD, METADATA_FIELD, FUNCTION_FIELD, KEY_FIELD, VALUE_FIELD = 7, 14, 25, 1, 2  # as onnx.proto numbers them
@@ -33,6 +30,7 @@ class Artifact:
     engine: EngineRecord | None = None
     plan: bytes = field(default=b"", repr=False)  # an engine's content, checked against its record
     altered: bool = False  # an export that no digest vouches for, so that its probe must
+    as_written: bool = False  # to be run with no edit for speed, as checks do
     weights: bytes = field(default=b"", repr=False)  # a run's, checked against its manifest
     stamp: str | None = None  # an ONNX file's, from before its manifest was read
 
@@ -53,7 +51,8 @@ class Artifact:
         return digest((record.model_dump_json().encode() if record else b"") + unchecked)
 
 
-def open_artifact(path: Path) -> Artifact:
+def open_artifact(path: Path, *, accept_changed: bool = False) -> Artifact:
+    """`accept_changed` lets through an export whose digest is wrong, for `Session.of` to check."""
     remedy = "Name a run folder, an .onnx file or an .engine file."
     if not path.exists():
         raise DgdeployError(f"The model {path} does not exist", remedy)
@@ -64,7 +63,7 @@ def open_artifact(path: Path) -> Artifact:
         return Artifact(path, "run", described, weights=weights)
     if path.is_file() and path.suffix.lower() == ".onnx":
         before = stamp(path)
-        return replace(_open_onnx(path), stamp=before)
+        return replace(_open_onnx(path, accept_changed), stamp=before)
     if path.is_file() and path.suffix.lower() == ".engine":
         plan, record = read_engine(path)
         return Artifact(path, "engine", record.manifest, record, plan)
@@ -90,6 +89,10 @@ def read_onnx(path: Path) -> "onnx.ModelProto":
     if any(entry.key == ONNX_METADATA_KEY for entry in model.metadata_props):
         external_data.take_in(path, tensors)
     return model
+
+
+def graph_digest(model: "onnx.ModelProto") -> str:
+    return digest(b"".join(part.SerializeToString() for part in (model.graph, *model.functions)))
 
 
 def graph_specs(model: "onnx.ModelProto", source: object = "the model") -> tuple[list[TensorSpec], list[TensorSpec]]:
@@ -123,7 +126,7 @@ def _is_well_formed(graph: "onnx.GraphProto") -> bool:
     return types <= set(get_all_tensor_dtypes()) and used <= defined and all(isinstance(word, str) for word in words)
 
 
-def _open_onnx(path: Path) -> Artifact:
+def _open_onnx(path: Path, accept_changed: bool) -> Artifact:
     """Read the metadata as plain protobuf fields, since importing onnx would be a large part of a cold start."""
     try:
         fields = _fields(path.read_bytes())
@@ -140,14 +143,20 @@ def _open_onnx(path: Path) -> Artifact:
     manifest = None if stored is None else parse_stored(Manifest, stored, path)
     if not (manifest and manifest.export and manifest.export.graph_digest):
         return Artifact(path, "onnx", manifest)
-    if manifest.export.graph_digest == digest(graph):
-        return Artifact(path, "onnx", manifest, altered=FUNCTION_FIELD in dict(fields))  # they are outside the graph
-    read_onnx(path)  # which refuses one that is too damaged to load
-    cause = f"{path} is damaged, or another tool has changed it since it was exported"
-    if not manifest.export.probe:
-        raise DgdeployError(f"{cause}, and it has no probe to check that by", "Copy or export it again.")
-    log.warning("%s. Its probe finds only large faults: `dgdeploy parity` is the full check.", cause)
-    return Artifact(path, "onnx", manifest, altered=True)
+    functions = b"".join(content for number, content in fields if number == FUNCTION_FIELD)
+    if manifest.export.graph_digest == digest(graph + functions):
+        return Artifact(path, "onnx", manifest)
+    # The digest of an older export leaves its functions out, so its probe vouches for them.
+    if manifest.export.checked_as_written or manifest.export.graph_digest != digest(graph):
+        read_onnx(path)  # which refuses one that is too damaged to load
+        cause = f"{path} is damaged, or another tool has changed it since it was exported"
+        if not accept_changed:
+            raise DgdeployError(
+                cause,
+                "Copy or export it again. If another tool only saved it again, pass --accept-changed "
+                "(`accept_changed=True` in Python) to check it and use it.",
+            )
+    return Artifact(path, "onnx", manifest, altered=True, as_written=True)
 
 
 def _fields(message: bytes) -> list[tuple[int, bytes]]:

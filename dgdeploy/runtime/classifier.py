@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -17,7 +18,7 @@ from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import Preprocessing, TensorSpec
 from dgdeploy.runtime.backends.base import Pending, Tensors
 from dgdeploy.runtime.decoders import loader_for
-from dgdeploy.runtime.results import Prediction, Scores, require_confidence, require_top_k, softmax
+from dgdeploy.runtime.results import Prediction, Scores, confidences, require_confidence, require_top_k
 from dgdeploy.runtime.session import Session, cpu_pass_size
 from dgdeploy.runtime.shift import ShiftCheck
 
@@ -26,7 +27,7 @@ NOT_FINITE = "The model's output is not finite. Use an fp32 export."
 
 
 class Classifier:
-    def __init__(self, session: Session, *, decode: Decode = "cpu") -> None:
+    def __init__(self, session: Session, *, decode: Decode = "cpu", bit_depth: int | None = None) -> None:
         if session.manifest is None or session.manifest.classifier is None:
             session.close()
             raise DgdeployError(
@@ -37,6 +38,10 @@ class Classifier:
         self.info = session.manifest.classifier
         self.classes = self.info.classes
         try:
+            if bit_depth is not None:
+                self.info = self.info.model_copy(
+                    update={"preprocessing": self.info.preprocessing.at_bit_depth(bit_depth)}
+                )
             self._load_many = loader_for(decode, session.backend.device)
         except DgdeployError:
             session.close()
@@ -51,9 +56,15 @@ class Classifier:
         *,
         half: bool = False,
         decode: Decode = "cpu",
+        bit_depth: int | None = None,
+        accept_changed: bool = False,
     ) -> "Classifier":
-        """With `decode="gpu"`, nvJPEG decodes plain JPEGs, to pixels that differ a little from the CPU's."""
-        return cls(Session.load(path, backend, device, half=half), decode=decode)
+        """As `Session.load`. With `decode="gpu"`, nvJPEG decodes plain JPEGs, to pixels that differ a little.
+
+        `bit_depth` is the camera's, for 16-bit files that do not state it and are not of the model's own depth.
+        """
+        session = Session.load(path, backend, device, half=half, accept_changed=accept_changed)
+        return cls(session, decode=decode, bit_depth=bit_depth)
 
     def predict(
         self,
@@ -75,7 +86,7 @@ class Classifier:
 
     def predict_files(
         self,
-        sources: Iterable[ImageSource],
+        sources: ImageSource | Iterable[ImageSource],
         *,
         top_k: int = 1,
         batch_size: int | None = None,
@@ -97,12 +108,14 @@ class Classifier:
         """A new check, to pass to `predict` once or many times. None if the model carries no feature statistics."""
         return ShiftCheck(self.info.feature_statistics) if self.info.feature_statistics else None
 
-    def score_files(self, sources: Iterable[ImageSource], *, batch_size: int | None = None) -> Iterator[Scores]:
+    def score_files(
+        self, sources: ImageSource | Iterable[ImageSource], *, batch_size: int | None = None
+    ) -> Iterator[Scores]:
         """Each source's probabilities and features, or its error, in order. Each source is exactly one image."""
         size = self.default_batch_size if batch_size is None else batch_size
         if size < 1:
             raise DgdeployError(f"The batch size is {size}", "Make it 1 or more.")
-        loaded = self._load_many(sources, self.info.preprocessing, 2 * max(size, usable_cores()))
+        loaded = self._load_many(_several(sources), self.info.preprocessing, 2 * max(size, usable_cores()))
         earlier: Iterator[Scores] = iter(())
         while batch := list(islice(loaded, size)):
             readable = [pixels for _, pixels in batch if isinstance(pixels, np.ndarray)]
@@ -124,7 +137,8 @@ class Classifier:
                 f"{self.session.path} returns {logits.shape[1]} logits for {len(self.classes)} classes",
                 "Export it again.",
             )
-        probabilities, features = softmax(logits, self.info.temperature or 1), outputs["features"]
+        probabilities = confidences(logits, self.info.temperature or 1, self.info.activation)
+        features = outputs["features"]
         return [
             Scores(None, logits[row], probabilities[row], features[row]) if finite else Scores(None, error=NOT_FINITE)
             for row, finite in enumerate(np.isfinite(logits).all(1).flat)
@@ -145,8 +159,8 @@ class Classifier:
     @property
     def default_batch_size(self) -> int:
         if self.session.backend.device != "cpu":
-            return self.session.backend.max_batch or GPU_BATCH
-        return cpu_pass_size(self.info.preprocessing)
+            return self.session.nearest_batch(self.session.backend.max_batch or GPU_BATCH)
+        return self.session.nearest_batch(cpu_pass_size(self.info.preprocessing))
 
     def _collect(self, batch: list[tuple[ImageSource, Loaded]], pending: Pending | None) -> Iterator[Scores]:
         rows = iter(self.scores(pending()) if pending else ())
@@ -159,9 +173,15 @@ def feeds_for(spec: TensorSpec, pixels: np.ndarray, preprocessing: Preprocessing
     return {spec.name: pixels if spec.dtype == "uint8" else normalised(pixels, preprocessing)}
 
 
+def _several(images: Any) -> Iterable[ImageSource]:
+    """One image can be iterated too: a path by its letters, and an array by its rows."""
+    is_array_of_pixels = getattr(images, "ndim", 1) not in (1, 4)  # a column of paths has one axis, and a batch four
+    is_one = isinstance(images, str | os.PathLike | bytes | bytearray | memoryview | Image.Image) or is_array_of_pixels
+    return [images] if is_one else images
+
+
 def _sources(images: ImageSource | Iterable[ImageSource]) -> Iterator[ImageSource]:
-    is_one = isinstance(images, str | os.PathLike | bytes | Image.Image) or getattr(images, "ndim", 4) != 4
-    items: Iterable = [images] if is_one else images  # type: ignore[assignment]
+    items = _several(images)
     groups = (expand(item) if isinstance(item, str | os.PathLike) else [item] for item in items)
     # A list is checked before the work starts. A stream cannot be.
     return chain.from_iterable(list(groups) if isinstance(items, Sequence) else groups)

@@ -22,11 +22,14 @@ VALUES_PER_OUTPUT = 256
 CANDIDATE_SEEDS = 12
 KEPT_SEEDS = 5
 TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 2e-2, "int8": 0.2}  # RMS error over the output's RMS
+# On the runtime that recorded the probe. FP16 was recorded with a GPU's rounding, which a CPU leaves out.
+STRICT_TOLERANCE: dict[Precision, float] = {"fp32": 1e-4, "fp16": 5e-3, "int8": 1e-4}
 
 
 def make_probe(session: "Session", ranges: Ranges, precision: Precision) -> Probe | None:
     """Record outputs for the seeds whose rows differ most. None if the model is undefined on generated inputs."""
-    outputs = {seed: session.run(probe_feeds(session.inputs, ranges, seed)) for seed in range(CANDIDATE_SEEDS)}
+    batch = session.nearest_batch(BATCH)
+    outputs = {seed: session.run(probe_feeds(session.inputs, ranges, seed, batch)) for seed in range(CANDIDATE_SEEDS)}
     usable = [seed for seed in outputs if all(np.isfinite(array).all() for array in outputs[seed].values())]
     seeds = sorted(usable, key=lambda seed: -sum(map(_row_contrast, outputs[seed].values())))[:KEPT_SEEDS]
     if not seeds:
@@ -36,7 +39,8 @@ def make_probe(session: "Session", ranges: Ranges, precision: Precision) -> Prob
     return Probe(seeds=seeds, ranges=dict(ranges), outputs=samples, tolerances=tolerances)
 
 
-def check_probe(session: "Session") -> None:
+def check_probe(session: "Session", *, strict: bool = False) -> None:
+    """`strict` is for ONNX Runtime on a CPU, where the same arithmetic must give the same values."""
     export = session.manifest.export if session.manifest else None
     if export is None or (probe := export.probe) is None:
         return
@@ -46,15 +50,20 @@ def check_probe(session: "Session") -> None:
             f"{session.path or 'The model'} fails its probe: its inputs are not those that its manifest describes",
             "Copy or export it again.",
         )
-    results = [session.run(probe_feeds(session.inputs, probe.ranges, seed)) for seed in probe.seeds]
+    batch = session.nearest_batch(BATCH)
+    results = [session.run(probe_feeds(session.inputs, probe.ranges, seed, batch)) for seed in probe.seeds]
+    # An older INT8 probe was recorded from an edited graph, which rounds differently.
+    is_repeatable = strict and (export.checked_as_written or export.precision != "int8")
+    wanted = (STRICT_TOLERANCE if is_repeatable else TOLERANCE)[session.checked_as or export.precision]
+    share = wanted / TOLERANCE[export.precision]
     for name, expected in probe.outputs.items():
         errors = np.array([_error(result.get(name), row) for result, row in zip(results, expected, strict=True)])
         # The median, because rounding may flip a sign tie on one input, while a fault shows on most.
         error = float(np.median(errors)) if np.isfinite(errors).all() else float("inf")
-        if error > probe.tolerances[name]:
+        if error > (allowed := share * probe.tolerances[name]):
             raise CheckFailedError(
                 f"{session.path or 'The model'} fails its probe: {name!r} is off by {error:.3g}, "
-                f"where {probe.tolerances[name]:.3g} is allowed",
+                f"where {allowed:.3g} is allowed",
                 "Build it again, from an fp32 export if it keeps failing.",
             )
 

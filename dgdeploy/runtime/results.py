@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dgdeploy.errors import DgdeployError
+from dgdeploy.manifest import Activation
 
 CONFIDENCE_DIGITS = 6  # in files and over HTTP
 
@@ -43,9 +44,11 @@ class Scores:
         return Prediction(self.path, top, self.error, doubtful=bool(top) and top[0][1] < min_confidence)
 
 
-def softmax(logits: np.ndarray, temperature: float) -> np.ndarray:
+def confidences(logits: np.ndarray, temperature: float, activation: Activation) -> np.ndarray:
     """Of each row. One that is not finite gives NaN, and no warning."""
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
+        if activation == "sigmoid":
+            return 1 / (1 + np.exp(-logits.astype(np.float64) / temperature))
         odds = np.exp((logits.astype(np.float64) - logits.max(1, keepdims=True)) / temperature)
         return odds / odds.sum(1, keepdims=True)
 

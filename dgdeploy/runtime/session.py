@@ -42,10 +42,20 @@ class Session:
 
     @classmethod
     def load(
-        cls, path: str | os.PathLike[str], backend: BackendName = "auto", device: str = "auto", *, half: bool = False
+        cls,
+        path: str | os.PathLike[str],
+        backend: BackendName = "auto",
+        device: str = "auto",
+        *,
+        half: bool = False,
+        accept_changed: bool = False,
     ) -> "Session":
-        """Load a run folder, or an .onnx, .engine or .pt2 file. `half` runs a run folder in FP16."""
-        return cls.of(open_artifact(Path(path)), backend, device, half=half)
+        """Load a run folder, or an .onnx, .engine or .pt2 file. `half` runs a run folder in FP16.
+
+        An export that has changed since it was written is refused. With `accept_changed`, it is opened if it still
+        gives the outputs that it stores.
+        """
+        return cls.of(open_artifact(Path(path), accept_changed=accept_changed), backend, device, half=half)
 
     @classmethod
     def of(cls, artifact: Artifact, backend: BackendName, device: str, *, half: bool = False) -> "Session":
@@ -58,8 +68,8 @@ class Session:
         if "auto" in (backend, device):
             log.info("Running %s with %s on %s", artifact.path, session.backend.name, session.backend.device)
         if artifact.altered:
-            session._check_probe("The file has changed since it was exported: copy or export it again.")
-        elif session.backend.probe_remedy:
+            _require_same_outputs(artifact, session)
+        if session.backend.probe_remedy:
             session._check_probe(session.backend.probe_remedy)
         return session
 
@@ -73,6 +83,16 @@ class Session:
         if self.backend.half:
             return "fp16"
         return self.manifest.precision if self.manifest else None
+
+    @property
+    def checked_as(self) -> Precision | None:
+        """The precision whose tolerances apply. TF32 rounds the inputs of a product as FP16 does."""
+        return "fp16" if self.backend.tf32 and self.precision != "int8" else self.precision
+
+    def nearest_batch(self, size: int) -> int:
+        """The batch size that the model takes and that is closest to `size`."""
+        export = self.manifest.export if self.manifest else None
+        return export.nearest_batch(size) if export else size
 
     def run(self, feeds: Mapping[str, np.ndarray]) -> Tensors:
         """Every output by name, as arrays that the caller owns."""
@@ -89,6 +109,12 @@ class Session:
         limit = self.backend.max_batch or self.pass_size
         # In a model from another tool, two dynamic first axes need not be one batch.
         size = batch_size(arrays, self.inputs) if self.manifest or limit else None
+        if size and (nearest := self.nearest_batch(size)) != size:
+            bound = f"at most {nearest}" if nearest < size else f"at least {nearest}"
+            raise DgdeployError(
+                f"The batch has {size} rows, and {self.path or 'the model'} matches PyTorch only for {bound}",
+                f"Pass {bound} rows at a time, or take the branch on the batch size out of the model.",
+            )
         with self._explaining_failures():
             if size is None or limit is None or size < limit:
                 pending = self.backend.submit(arrays)
@@ -124,10 +150,10 @@ class Session:
         parts = [submit(rows_of(feeds, self.inputs, slice(at, at + limit))) for at in starts]
         return lambda: joined([part() for part in parts], [min(limit, size - at) for at in starts])
 
-    def _check_probe(self, remedy: str) -> None:
+    def _check_probe(self, remedy: str, *, strict: bool = False) -> None:
         """At every load: it costs a few small batches, and leaves nothing to remember on a read-only disk."""
         try:
-            check_probe(self)
+            check_probe(self, strict=strict)
         except DgdeployError as error:
             self.close()
             if isinstance(error, CheckFailedError):
@@ -147,3 +173,18 @@ class Session:
                 f"{self.backend.name} failed to run {self.path or 'the model'} ({first_line(error)})",
                 "If memory ran out, use a smaller batch. Otherwise check the inputs, and see `dgdeploy doctor`.",
             ) from error
+
+
+def _require_same_outputs(artifact: Artifact, session: Session) -> None:
+    """The probe was recorded in ONNX Runtime on a CPU, so only there can it tell a small change from rounding."""
+    remedy = "The file has changed since it was exported: copy or export it again."
+    try:
+        if not (artifact.manifest and artifact.manifest.export and artifact.manifest.export.probe):
+            raise DgdeployError(f"{artifact.path} has no probe to check it by", remedy)
+        if (session.backend.name, session.backend.device) == ("onnxruntime", "cpu"):
+            session._check_probe(remedy, strict=True)
+        else:
+            Session.of(artifact, "onnxruntime", "cpu").close()
+    except DgdeployError:
+        session.close()
+        raise

@@ -10,13 +10,14 @@ from dgdeploy.runtime.artifact import graph_specs, open_artifact, read_onnx
 
 def summarise(path: Path) -> dict[str, Any]:
     """Plain data. Of `graph`, `engine` and `manifest`, those that the format lacks are None."""
-    artifact = open_artifact(path)
+    artifact = open_artifact(path, accept_changed=True)  # nothing is run
     files = [file for file in path.iterdir() if file.is_file()] if path.is_dir() else [path]
     read_graph = {"onnx": _onnx_graph, "program": _program_graph}.get(artifact.format)
     engine = artifact.engine
     return {
         "path": str(path),
         "format": artifact.format,
+        "needs_check": artifact.altered,
         "bytes": sum(file.stat().st_size for file in files),
         "graph": read_graph(path) if read_graph else None,
         "engine": engine.model_dump(exclude={"manifest"}) | {"probe": engine.check_status} if engine else None,

@@ -62,3 +62,11 @@ def test_an_output_that_is_not_finite_spoils_only_its_own_row(classifier, monkey
         ("discs", False),
         (None, True),
     ]
+
+
+def test_one_image_is_scored_as_one_image(classifier, tiny_data):
+    path = tiny_data / "dusk/discs/dusk3.png"
+    for image in (path, str(path), path.read_bytes(), Image.open(path), np.asarray(Image.open(path))):
+        assert [classifier.classes[row.logits.argmax()] for row in classifier.score_files(image)] == ["discs"]
+        assert [row.label for row in classifier.predict_files(image)] == ["discs"]
+    assert [row.label for row in classifier.predict(np.array([str(path)] * 2))] == ["discs"] * 2

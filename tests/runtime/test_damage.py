@@ -104,7 +104,7 @@ def test_fuzzed_probes(linear_onnx, tmp_path):
         changed = with_odd_value({"probe": export["probe"], "inputs": export["inputs"]}, draw)
         with used_or_refused_by("fuzzed.onnx", refusals):
             path = save_with(model, fields | {"export": export | changed}, tmp_path / "fuzzed.onnx")
-            Session.load(path, device="cpu").close()
+            Session.load(path, device="cpu", accept_changed=True).close()
     assert 100 < len(refusals) < 200
 
 
@@ -129,18 +129,18 @@ def test_a_manifest_of_a_newer_format_is_refused_inside_a_sidecar_too(tmp_path, 
         open_artifact(tmp_path / "m.engine")
 
 
-def test_a_changed_graph_needs_a_probe_and_its_own_inputs(linear_onnx, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("dgdeploy.runtime.artifact.log.handlers", [caplog.handler])
+def test_a_changed_graph_needs_the_option_a_probe_and_its_own_inputs(linear_onnx, tmp_path):
     fields, path = manifest_of(linear_onnx), tmp_path / "changed.onnx"
     fields["export"]["graph_digest"] = "another"
-    Session.load(save_with(onnx.load(linear_onnx), fields, path), device="cpu").close()
-    assert "changed.onnx is damaged, or another tool has changed it" in caplog.text
+    with pytest.raises(DgdeployError, match=r"changed\.onnx is damaged, or another tool.*--accept-changed"):
+        Session.load(save_with(onnx.load(linear_onnx), fields, path), device="cpu")
+    Session.load(path, device="cpu", accept_changed=True).close()
     huge = graphs.save(path, f"g (float[N, {2**40}] x) => (float[N, {2**40}] output_0) {{ output_0 = Neg(x) }}")
     with pytest.raises(DgdeployError, match=r"changed\.onnx fails its probe: its inputs"):
-        Session.load(save_with(onnx.load(huge), fields, path), device="cpu")
+        Session.load(save_with(onnx.load(huge), fields, path), device="cpu", accept_changed=True)
     fields["export"]["probe"] = None
-    with pytest.raises(DgdeployError, match=r"changed\.onnx is damaged.*no probe"):
-        open_artifact(save_with(onnx.load(linear_onnx), fields, path))
+    with pytest.raises(DgdeployError, match=r"changed\.onnx has no probe"):
+        Session.load(save_with(onnx.load(linear_onnx), fields, path), device="cpu", accept_changed=True)
 
 
 @pytest.mark.parametrize("spelling", [b"resuLt", b"resu\xff\xff"])
@@ -151,7 +151,7 @@ def test_a_graph_with_a_damaged_name_is_refused_before_it_is_edited_for_the_cpu(
         Session.load(tmp_path / "m.onnx", device="cpu")
 
 
-def test_functions_which_the_digest_leaves_out_are_checked_by_the_probe(linear_onnx, tmp_path):
+def test_functions_which_an_older_digest_leaves_out_are_checked_by_the_probe(linear_onnx, tmp_path):
     def saved(operator):
         model = onnx.load(linear_onnx)
         model.graph.node[1].domain = "local"
@@ -160,6 +160,7 @@ def test_functions_which_the_digest_leaves_out_are_checked_by_the_probe(linear_o
         model.functions.append(onnx.parser.parse_function(text))
         fields = manifest_of(linear_onnx)
         fields["export"]["graph_digest"] = FileDigest.of("graph", model.graph.SerializeToString()).sha256[:16]
+        fields["export"]["checked_as_written"] = False
         return save_with(model, fields, tmp_path / "functions.onnx")
 
     Session.load(saved("Relu"), device="cpu").close()
@@ -194,7 +195,7 @@ def test_an_export_that_was_saved_again_with_external_data_reads_its_own(tmp_pat
     assert [t.raw_data for t in read_onnx(path).graph.initializer] == [
         t.raw_data for t in read_onnx(original).graph.initializer
     ]
-    Classifier.load(path, device="cpu").close()  # which runs the probe
+    Classifier.load(path, device="cpu", accept_changed=True).close()  # which runs the probe
     (tmp_path / "split.data").write_bytes(b"cut")
     with pytest.raises(DgdeployError, match=r"weights of .*split\.onnx cannot be read"):
         open_artifact(path)

@@ -44,6 +44,8 @@ def test_it_loads_and_gives_the_same_labels(tmp_path, respell):
     respell(model := onnx.load(EXPORT))
     onnx.save(model, tmp_path / "again.onnx")
     assert can_be_unsigned(model) == (respell is with_every_shape)
-    original, again = (Session.load(path, device="cpu") for path in (EXPORT, tmp_path / "again.onnx"))
+    original, again = (
+        Session.load(path, device="cpu", accept_changed=True) for path in (EXPORT, tmp_path / "again.onnx")
+    )
     feeds = {"images": np.stack(generated_images(8, *original.inputs[0].shape[1:3]))}
     np.testing.assert_array_equal(again.run(feeds)["logits"].argmax(1), original.run(feeds)["logits"].argmax(1))
