@@ -44,6 +44,9 @@ def export(
             help="uint8: NHWC pixels. float: normalised NCHW.  [default: uint8]",
         ),
     ] = None,
+    allow_unfinished: Annotated[
+        bool, typer.Option("--allow-unfinished", help="Export the best weights so far of a run that has not finished.")
+    ] = False,
     as_json: options.Json = False,
     force: options.Force = False,
 ) -> None:
@@ -77,7 +80,14 @@ def export(
         report = export_program(model, out, lowering=lowering, precision=precision)
     else:
         report = export_run(
-            model, out, data=data, val=val, lowering=lowering, precision=precision, input_format=input_format or "uint8"
+            model,
+            out,
+            data=data,
+            val=val,
+            lowering=lowering,
+            precision=precision,
+            input_format=input_format or "uint8",
+            allow_unfinished=allow_unfinished,
         )
     if as_json:
         print_json({"path": out, "bytes": out.stat().st_size, "parity": report.as_json()})

@@ -18,7 +18,11 @@ def with_source_summary(
     Validation images that lack a source domain (`--val-domain`, often `--val`) give a temperature and no statistics.
     Follow this with `with_feature_statistics` on a sample of the training images, without augmentation.
     """
-    temperature = fit_temperature(np.asarray(logits), np.asarray(labels))
+    rows, truth = np.asarray(logits), np.asarray(labels)
+    if info.activation == "sigmoid":  # each logit is then a choice of its own, between yes and a no at zero
+        is_true = truth[:, None] == np.arange(rows.shape[1])
+        rows, truth = np.stack([np.zeros(rows.size), rows.ravel()], 1), is_true.ravel().astype(int)
+    temperature = fit_temperature(rows, truth)
     return with_feature_statistics(info.model_copy(update={"temperature": temperature}), features, labels, domains)
 
 

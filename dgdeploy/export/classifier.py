@@ -11,17 +11,20 @@ from torch import nn
 
 from dgdeploy.choices import InputFormat, Lowering, Precision, require_choice
 from dgdeploy.data.patterns import generated_images
+from dgdeploy.data.pixels import normalised
 from dgdeploy.data.samples import canonical
 from dgdeploy.errors import DgdeployError
 from dgdeploy.evaluation import check_images
 from dgdeploy.evaluation.parity.classifiers import compare_classifiers
 from dgdeploy.evaluation.parity.report import ParityReport
+from dgdeploy.export.activation import with_logits
 from dgdeploy.export.capture import inference_copy
 from dgdeploy.export.precision.int8 import choose_images
 from dgdeploy.export.publish import publish, require_publishable
 from dgdeploy.export.translate import translate
 from dgdeploy.export.validation import validated, validation_images
-from dgdeploy.manifest import ClassifierInfo, Preprocessing
+from dgdeploy.files import reserving_outputs
+from dgdeploy.manifest import RUN_STATE, ClassifierInfo, Preprocessing
 from dgdeploy.nn.image_classifier import ImageClassifier
 from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.runtime.backends.pytorch.network import network_of
@@ -33,6 +36,7 @@ PathLike = str | os.PathLike[str]
 PARITY_IMAGES: dict[Precision, int] = {"fp32": 64, "fp16": 200, "int8": 256}  # enough to resolve the gate on labels
 
 
+@reserving_outputs()
 def export_classifier(
     model: nn.Module,
     path: PathLike,
@@ -48,8 +52,9 @@ def export_classifier(
 ) -> ParityReport:
     """Export a network that maps normalised NCHW images to logits, in the order of `classes`. It is left unchanged.
 
-    `data` is a folder of source images, for the parity check and for INT8's calibration. `val` is a folder of
-    labelled source images that the model was not trained on, for a temperature and the shift check's statistics.
+    The network may end in a sigmoid, which then gives the confidences. `data` is a folder of source images, for the
+    parity check and for INT8's calibration; FP16 and INT8 need it. `val` is a folder of labelled source images that
+    the model was not trained on, for a temperature and the shift check's statistics.
     """
     require_publishable(path, precision)
     names = _class_names(classes)
@@ -58,10 +63,15 @@ def export_classifier(
             f"`preprocessing` is a {type(preprocessing).__name__}",
             "Pass dgdeploy.export.Preprocessing(height=..., width=..., mean=..., std=...).",
         )
-    info = ClassifierInfo(classes=names, preprocessing=preprocessing, source_domains=list(source_domains))
-    return _export(inference_copy(model), info, path, None, data, val, lowering, precision, input_format)
+    images = torch.from_numpy(normalised(_example_pixels(preprocessing), preprocessing))
+    network, activation = with_logits(inference_copy(model).float(), images)
+    info = ClassifierInfo(
+        classes=names, preprocessing=preprocessing, source_domains=list(source_domains), activation=activation
+    )
+    return _export(network, info, path, None, data, val, lowering, precision, input_format)
 
 
+@reserving_outputs()
 def export_run(
     run: PathLike,
     path: PathLike,
@@ -71,11 +81,21 @@ def export_run(
     lowering: Lowering = "auto",
     precision: Precision = "fp32",
     input_format: InputFormat = "uint8",
+    allow_unfinished: bool = False,
 ) -> ParityReport:
+    """Export a run's best weights. `allow_unfinished` takes those of a run that was stopped, or is still training."""
     require_publishable(path, precision)
     artifact = open_artifact(Path(run))
     if artifact.format != "run" or not (info := artifact.classifier):
         raise DgdeployError(f"{run} is not a run", "Export a folder that `dgdeploy train` wrote, or a .pt2 program.")
+    if info.finished is None and (artifact.path / RUN_STATE).exists():  # an older manifest does not say
+        info = info.model_copy(update={"finished": False})
+    if info.finished is False and not allow_unfinished:
+        raise DgdeployError(
+            f"The training of {run} has not finished",
+            "Finish it with `dgdeploy train --resume`, or pass --allow-unfinished (`allow_unfinished=True` in Python) "
+            "to export its best weights so far.",
+        )
     return _export(network_of(artifact), info, path, artifact.path, data, val, lowering, precision, input_format)
 
 
@@ -97,9 +117,17 @@ def _export(
     images = (
         int8_images.parity if int8_images else check_images.for_parity(folder, run, info.classes, info.preprocessing)
     )
+    if precision != "fp32" and images[0].generated:
+        raise DgdeployError(
+            f"An {precision.upper()} classifier must be checked on real images, and none are at hand",
+            "Pass --data DIR (`data=` in Python) with a few hundred images like those that it will see.",
+        )
     reference, reference_name = reference_classifier(network, info)
-    pixels = np.stack(generated_images(2, info.preprocessing.height, info.preprocessing.width))
-    _require_logits(reference.run(pixels)["logits"], info.classes)
+    pixels = _example_pixels(info.preprocessing)
+    if (count := reference.run(pixels)["logits"].shape[1]) != len(info.classes):
+        raise DgdeployError(
+            f"The model has {count} logits, but {len(info.classes)} classes are named", "Name each one."
+        )
     module = ImageClassifier(network, info.preprocessing, input_format).eval()
     module.to("cpu", torch.float32, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     examples = feeds_for(module.input_spec, pixels, info.preprocessing)
@@ -110,6 +138,11 @@ def _export(
         input_names=["images"],
         output_names=["logits", "features"],
     )
+    if translation.min_batch > 1:
+        raise DgdeployError(
+            f"The model takes another path for a batch of under {translation.min_batch} images, so it cannot label one",
+            "Take the branch on the batch size out of the model.",
+        )
     return publish(
         translation,
         path,
@@ -138,10 +171,5 @@ def _class_names(classes: Sequence[str] | Mapping[Any, Any]) -> list[str]:
     return names
 
 
-def _require_logits(outputs: np.ndarray, classes: Sequence[str]) -> None:
-    if outputs.shape[1] != len(classes):
-        raise DgdeployError(
-            f"The model has {outputs.shape[1]} logits, but {len(classes)} classes are named", "Name each one."
-        )
-    if (outputs >= 0).all() and np.allclose(outputs.sum(1), 1, rtol=0, atol=1e-5):
-        raise DgdeployError("The model returns probabilities, not logits", "Export it without its last softmax.")
+def _example_pixels(preprocessing: Preprocessing) -> np.ndarray:
+    return np.stack(generated_images(2, preprocessing.height, preprocessing.width))

@@ -14,8 +14,9 @@ from dgdeploy.evaluation.parity.report import ParityReport
 from dgdeploy.export.precision.fp16 import convert_to_fp16
 from dgdeploy.export.precision.int8 import Int8Images, convert_to_int8
 from dgdeploy.export.translate import Translation
-from dgdeploy.files import atomic_write, digest, require_new_file
+from dgdeploy.files import atomic_write, require_new_file
 from dgdeploy.manifest import ONNX_METADATA_KEY, ClassifierInfo, ExportInfo, Manifest, stored_text, versions_of
+from dgdeploy.runtime.artifact import graph_digest
 from dgdeploy.runtime.graph_session import GraphSession
 from dgdeploy.runtime.probe import make_probe
 from dgdeploy.runtime.session import Session
@@ -51,8 +52,10 @@ def publish(
         precision=precision,
         inputs=translation.inputs,
         outputs=translation.outputs,
+        min_batch=translation.min_batch,
+        max_batch=translation.max_batch,
         float_layers=float_layers,
-        graph_digest=digest(graph.graph.SerializeToString()),
+        graph_digest=graph_digest(graph),
         calibration=int8_images.digests if int8_images else [],
     )
     manifest = Manifest(
@@ -63,6 +66,9 @@ def publish(
     )
     with GraphSession(graph, manifest, Path(path)) as session:
         report = check(session)
+        report.skipped_checks = translation.skipped_checks
+        if int8_images:
+            report.unreadable |= int8_images.unreadable
         if not report.passed:
             raise CheckFailedError(
                 f"The export does not match PyTorch, so {path} was not written: {report.why}", _remedy(precision)

@@ -9,9 +9,10 @@ import torch
 from torch import nn
 
 import dgdeploy
-from dgdeploy.data.pixels import load_pixels
+from dgdeploy.data.pixels import load_pixels, normalised
 from dgdeploy.errors import CheckFailedError, DgdeployError
 from dgdeploy.export import Preprocessing, export_classifier
+from dgdeploy.export.activation import with_logits
 from dgdeploy.nn import PCNorm, SCNorm, create_model
 from dgdeploy.runtime import Classifier
 
@@ -48,18 +49,18 @@ def test_a_users_own_model_gives_its_own_answers_and_is_left_alone(tiny_data, tm
     assert network.training
     assert network[1].form == "closed"
     assert not network[1].running_mean.any()
-    normalised = (load_pixels(image, SIZE) / 255 - SIZE.mean) / SIZE.std
-    expected = network.eval()(torch.tensor(normalised).permute(2, 0, 1)[None].float()).softmax(1)[0]
+    by_hand = (load_pixels(image, SIZE) / 255 - SIZE.mean) / SIZE.std
+    expected = network.eval()(torch.tensor(by_hand).permute(2, 0, 1)[None].float()).softmax(1)[0]
     [prediction] = Classifier.load(tmp_path / "own.onnx", device="cpu").predict(image, top_k=2)
     assert dict(prediction.top) == pytest.approx({"no": expected[0].item(), "yes": expected[1].item()}, abs=1e-5)
 
 
 @pytest.mark.parametrize(("backbone", "precision"), [("test_vit", "fp16"), ("test_efficientnet", "fp32")])
-def test_other_backbones_export(tmp_path, backbone, precision):
+def test_other_backbones_export(tiny_data, tmp_path, backbone, precision):
     torch.manual_seed(0)
     network = create_model(backbone, "none", 3, image_size=(32, 48))
     assert export_classifier(
-        network, tmp_path / "m.onnx", classes=list("abc"), preprocessing=SIZE, precision=precision
+        network, tmp_path / "m.onnx", classes=list("abc"), preprocessing=SIZE, precision=precision, data=tiny_data
     ).passed
 
 
@@ -103,3 +104,49 @@ def test_probabilities_are_not_taken_for_logits(tmp_path):
         export_classifier(
             own_network().append(nn.Softmax(1)), tmp_path / "m.onnx", classes=["a", "b"], preprocessing=SIZE
         )
+
+
+class Ending(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [nn.Sigmoid(), Ending(lambda x: (x * x.sigmoid() * 3)[..., None].sigmoid_().flatten(1))],
+    ids=["module", "after another sigmoid"],
+)
+def test_a_model_that_ends_in_a_sigmoid_gives_its_own_confidences(tiny_data, tmp_path, ending):
+    network, image = own_network().append(ending), tiny_data / "day/discs/day0.png"
+    network[-2].bias.data += 1
+    export_classifier(network, tmp_path / "m.onnx", classes=["no", "yes"], preprocessing=SIZE)
+    expected = network.eval()(torch.tensor(normalised(load_pixels(image, SIZE)[None], SIZE)))[0].tolist()
+    assert abs(sum(expected) - 1) > 0.01
+    [prediction] = Classifier.load(tmp_path / "m.onnx", device="cpu").predict(image, top_k=2)
+    assert dict(prediction.top) == pytest.approx(dict(zip(["no", "yes"], expected, strict=True)), abs=1e-5)
+
+
+@pytest.mark.parametrize("ending", [nn.Hardsigmoid(), Ending(lambda x: 1 / (1 + (-x).exp()))], ids=["hard", "by hand"])
+def test_other_confidences_are_not_taken_for_logits(tmp_path, ending):
+    with pytest.raises(DgdeployError, match="without its last activation"):
+        export_classifier(own_network().append(ending), tmp_path / "m.onnx", classes=["a", "b"], preprocessing=SIZE)
+
+
+def test_logits_that_happen_to_be_small_are_logits():
+    network = own_network().eval()
+    network[-1].weight.data *= 0.01
+    network[-1].bias.data = torch.tensor([0.3, 0.4])
+    assert with_logits(network, torch.randn(2, 3, 8, 8)) == (network, "softmax")
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_low_precision_needs_real_images(tmp_path, precision):
+    with pytest.raises(DgdeployError, match="--data DIR"):
+        export_classifier(
+            own_network(), tmp_path / "new/m.onnx", classes=list("ab"), preprocessing=SIZE, precision=precision
+        )
+    assert not any(tmp_path.iterdir())

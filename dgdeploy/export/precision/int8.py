@@ -41,6 +41,7 @@ class Int8Images:
     calibration: list[CheckImage]
     selection: list[CheckImage]
     parity: list[CheckImage]
+    unreadable: dict[str, str]  # name -> error
 
     @property
     def digests(self) -> list[str]:
@@ -49,6 +50,8 @@ class Int8Images:
 
 def choose_images(folder: Path | None, run: Path | None, info: ClassifierInfo) -> Int8Images:
     training, unseen = check_images.of_run(run) if folder is None else ([], check_images.outside_targets(folder, info))
+    training, lost = _readable(training, CALIBRATION_IMAGES, info)
+    unseen, lost_too = _readable(unseen, CALIBRATION_IMAGES + 2 * SELECTION_IMAGES, info)
     unseen = [unseen[index] for index in np.random.default_rng(0).permutation(len(unseen))]
     size = min(CALIBRATION_IMAGES, len(training) or len(unseen) // 3)
     calibration, unseen = (spread(training, size), unseen) if training else (unseen[:size], unseen[size:])
@@ -61,7 +64,14 @@ def choose_images(folder: Path | None, run: Path | None, info: ClassifierInfo) -
         "Calibrating on %d %s, and checking on others", size, f"images in {folder}" if folder else "training images"
     )
     size = min(SELECTION_IMAGES, len(unseen) // 2)
-    return Int8Images(calibration, unseen[:size], unseen[size:])
+    return Int8Images(calibration, unseen[:size], unseen[size:], lost | lost_too)
+
+
+def _readable(images: list[CheckImage], count: int, info: ClassifierInfo) -> tuple[list[CheckImage], dict[str, str]]:
+    if not images:
+        return [], {}
+    sample = check_images.read_sample(images, count, info.preprocessing)
+    return sample.images, sample.unreadable
 
 
 def convert_to_int8(
@@ -102,7 +112,7 @@ def convert_to_int8(
 
 
 def _batches(images: Sequence[CheckImage], spec: TensorSpec, info: ClassifierInfo) -> list[Tensors]:
-    _, pixels = check_images.readable(images, info.preprocessing)
+    pixels = check_images.read_sample(images, len(images), info.preprocessing).pixels
     return [feeds_for(spec, pixels[at : at + BATCH], info.preprocessing) for at in range(0, len(pixels), BATCH)]
 
 

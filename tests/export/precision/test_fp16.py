@@ -28,7 +28,7 @@ def test_convolutions_are_half_and_statistics_and_spectra_are_not(tiny_export, l
     assert {output.type.tensor_type.elem_type for output in graph.output} == {TensorProto.FLOAT}
 
 
-def test_an_overflow_that_the_cpu_would_hide_fails_the_export(tmp_path):
+def test_an_overflow_that_the_cpu_would_hide_fails_the_export(tiny_data, tmp_path):
     torch.manual_seed(0)
     network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 4, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     with torch.no_grad():
@@ -37,7 +37,7 @@ def test_an_overflow_that_the_cpu_would_hide_fails_the_export(tmp_path):
     options = {"classes": list("abcd"), "preprocessing": Preprocessing(height=8, width=8, mean=(0,) * 3, std=(1,) * 3)}
     assert np.isfinite(export_classifier(network, tmp_path / "full.onnx", **options).max_error)
     with pytest.raises(CheckFailedError, match=r"NaN or infinite.*first layer to diverge is 0"):
-        export_classifier(network, tmp_path / "half.onnx", precision="fp16", **options)
+        export_classifier(network, tmp_path / "half.onnx", precision="fp16", data=tiny_data, **options)
 
 
 def test_an_epsilon_too_small_for_half_still_guards_a_logarithm(tmp_path):
