@@ -80,6 +80,7 @@ def translate(
             )
         graph = to_graph(rewritten, input_names, output_names)
         _add_functions(graph, method)
+        method.finish(graph)
 
     log.info(_DESCRIPTIONS.get(label, f"Lowered the transforms with {label}"))
     if not any(batched):

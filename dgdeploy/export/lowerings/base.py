@@ -51,6 +51,9 @@ class Lowering(ABC):
         """Builders of the model-local functions that the nodes emitted so far call."""
         return []
 
+    def finish(self, model: ir.Model) -> None:  # noqa: B027 - most lowerings emit standard nodes only
+        """Complete the optimised graph, such as with the functions that its nodes call."""
+
 
 def with_exact_zeros(spectrum: Pair, transform: Transform) -> Pair:
     """Clear the rounding noise from the imaginary part of a real signal's self-conjugate bins."""
