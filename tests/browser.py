@@ -95,7 +95,7 @@ class LivePage:
         self.call("Runtime.enable")
         self.call("Log.enable")
         self.call("Page.navigate", url=url)
-        self.wait_for("location.protocol == 'http:' && document.readyState == 'complete'")
+        self.wait_for("location.protocol != 'about:' && document.readyState == 'complete'")
 
     def call(self, method: str, **parameters: object) -> dict:
         self._calls += 1
@@ -121,6 +121,16 @@ class LivePage:
         data = {"items": [], "files": [str(path) for path in paths], "dragOperationsMask": 1}
         for step in ("dragEnter", "dragOver", "drop"):
             self.call("Input.dispatchDragEvent", type=step, x=300, y=150, data=data)
+
+    def resize(self, width: int, height: int) -> None:
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+
+    def shows(self, element: str) -> bool:
+        """Whether both ends of the element that an expression gives are in the window, with nothing over them."""
+        return self.evaluate(f"""((element) => {{
+            const box = element.getBoundingClientRect(), x = box.left + box.width / 2;
+            return [box.top + 2, box.bottom - 2].every((y) => element.contains(document.elementFromPoint(x, y)));
+        }})({element})""")
 
     def enter(self, text: str) -> None:
         """Type into whatever has the focus, and press Enter."""

@@ -1,7 +1,6 @@
 import signal
 import socket
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,7 @@ from benchmarks.servers import serve_command, started
 from benchmarks.serving_soak import soak
 from benchmarks.soak_requests import KINDS
 from tests.runtime import graphs
-from tests.runtime.server.serving import CLASSES, PATIENCE, answer_on, colour_model, png, sent, wait_until
+from tests.runtime.server.serving import CLASSES, PATIENCE, answer_on, colour_model, is_listening, png, sent, wait_until
 
 EXPORT = Path(__file__).parents[1] / "fixtures" / "format-2" / "int8.onnx"
 
@@ -19,12 +18,6 @@ EXPORT = Path(__file__).parents[1] / "fixtures" / "format-2" / "int8.onnx"
 @pytest.fixture(autouse=True)
 def _no_token(monkeypatch):
     monkeypatch.delenv("DGDEPLOY_TOKEN", raising=False)
-
-
-def is_listening(port):
-    with suppress(ConnectionError), sent(port, b""):
-        return True
-    return False
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

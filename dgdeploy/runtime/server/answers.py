@@ -1,14 +1,14 @@
 """Scores as HTTP responses."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from starlette.responses import Response
 
 from dgdeploy.runtime.results import CONFIDENCE_DIGITS, Scores
-from dgdeploy.runtime.server.infer_request import JSON_LENGTH_HEADER, NO_PARAMETERS, InferRequest, Tensor
+from dgdeploy.runtime.server.infer_request import JSON_LENGTH_HEADER, InferRequest, Output
 from dgdeploy.runtime.server.limits import Refusal
 from dgdeploy.runtime.server.served_model import ServedModel
 from dgdeploy.runtime.triton.config import VERSION
@@ -24,14 +24,14 @@ def refusal_response(refusal: Refusal) -> Response:
     return json_response({"error": str(refusal)}, refusal.status, refusal.headers)
 
 
-def classify_response(names: list[str], scores: list[Scores], classes: Sequence[str], top_k: int) -> Response:
+def classify_response(names: list[str], scores: list[Scores], model: ServedModel, top_k: int) -> Response:
     rows = []
     for name, one in zip(names, scores, strict=True):
-        ranked = one.prediction(classes, top_k, 0).top
+        ranked = one.prediction(model.classes, top_k, 0).top
         top = [{"label": label, "confidence": round(confidence, CONFIDENCE_DIGITS)} for label, confidence in ranked]
         best = top[0] if top else {"label": None, "confidence": None}
         rows.append({"name": name, **best, "top": top, "error": one.error})
-    return json_response({"predictions": rows})
+    return json_response({"model": model.file_name, "predictions": rows})
 
 
 def infer_response(request: InferRequest, scores: list[Scores], model: ServedModel) -> Response:
@@ -41,13 +41,14 @@ def infer_response(request: InferRequest, scores: list[Scores], model: ServedMod
             if one.error:
                 raise Refusal(f"Image {index}: {one.error}", "To get the others' answers, ask for the output 'error'.")
     outputs, binary = [], []
-    for output in request.outputs or [Tensor(name=name) for name in model.outputs]:
+    all_binary = request.parameters is not None and request.parameters.binary_data_output
+    for output in request.outputs or [Output(name=name) for name in model.outputs]:
         values = _values(output, scores, model)
         is_text = values.dtype == object
         tensor: dict[str, Any] = {"name": output.name, "datatype": "BYTES" if is_text else "FP32"}
         tensor["shape"] = values.shape
         as_binary = output.settings.binary_data
-        if (request.parameters or NO_PARAMETERS).binary_data_output if as_binary is None else as_binary:
+        if all_binary if as_binary is None else as_binary:
             binary.append(b"".join(map(_with_length, values.flat)) if is_text else values.tobytes())
             tensor["parameters"] = {"binary_data_size": len(binary[-1])}
         else:
@@ -60,7 +61,7 @@ def infer_response(request: InferRequest, scores: list[Scores], model: ServedMod
     return Response(b"".join([head, *binary]), 200, {JSON_LENGTH_HEADER: str(len(head))}, "application/octet-stream")
 
 
-def _values(output: Tensor, scores: list[Scores], model: ServedModel) -> np.ndarray:
+def _values(output: Output, scores: list[Scores], model: ServedModel) -> np.ndarray:
     if output.name == "error":
         return np.array([[one.error or ""] for one in scores], object)
     if output.name == "label":

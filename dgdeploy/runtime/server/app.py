@@ -22,6 +22,7 @@ def create_app(endpoints: Endpoints, access: Access) -> FastAPI:
     )
     app.add_middleware(Gate, access=access, metrics=endpoints.counts)
     app.add_route("/v1/classify", endpoints.classify, ["POST"])
+    app.add_route("/v1/model", endpoints.model_file)
     for model in ("/v2/models/{model}", "/v2/models/{model}/versions/{version}"):
         app.add_route(f"{model}/infer", endpoints.infer, ["POST"])
         app.add_route(model, endpoints.model_metadata)

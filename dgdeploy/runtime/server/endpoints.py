@@ -16,7 +16,7 @@ from dgdeploy.runtime.server.answers import classify_response, infer_response, j
 from dgdeploy.runtime.server.batcher import Batcher, Image
 from dgdeploy.runtime.server.bodies import read_body
 from dgdeploy.runtime.server.infer_request import JSON_LENGTH_HEADER, parse_request, whole_number
-from dgdeploy.runtime.server.limits import Capacity, Limits, Place, Refusal, client_gone
+from dgdeploy.runtime.server.limits import Capacity, Limits, Place, Refusal, client_gone, unknown_parameter
 from dgdeploy.runtime.server.metrics import Metrics
 from dgdeploy.runtime.server.page import page_response
 from dgdeploy.runtime.server.served_model import ServedModel
@@ -36,17 +36,20 @@ class Endpoints:
         self._batcher.close()
 
     async def classify(self, request: Request) -> Response:
+        _require_known_query(request, "top_k")
         content_type = request.headers.get("content-type", "")
         with self.capacity.place() as place, closing(Upload(content_type, self.limits)) as upload:
+            for asked in request.query_params.getlist("top_k"):
+                upload.ask_for_top(asked)
             await read_body(request, self.limits, place, upload.write)
             upload.require_whole()
-            asked = request.query_params.get("top_k", "1") if upload.top_k is None else upload.top_k
-            top_k = whole_number(asked, "top_k", MAX_TOP_K)
+            top_k = 1 if upload.top_k is None else whole_number(upload.top_k, "top_k", MAX_TOP_K)
             scores = await self._scores(request, place, upload.images)
-        return classify_response(upload.names, scores, self.model.classes, top_k)
+        return classify_response(upload.names, scores, self.model, top_k)
 
     async def infer(self, request: Request) -> Response:
         self.model.require_named(request.path_params)
+        _require_known_query(request)
         with self.capacity.place() as place:
             with io.BytesIO() as body:
                 await read_body(request, self.limits, place, body.write)
@@ -57,6 +60,9 @@ class Endpoints:
 
     async def page(self, request: Request) -> Response:
         return page_response()
+
+    async def model_file(self, request: Request) -> Response:
+        return json_response({"model": self.model.file_name})
 
     async def metrics(self, request: Request) -> Response:
         return Response(generate_latest(self.counts.registry), media_type=CONTENT_TYPE_LATEST)
@@ -103,3 +109,9 @@ class Endpoints:
             raise Refusal("The model failed to run", "Try again, and see the server's log.", 500)
         self.counts.count_images(scores)
         return scores
+
+
+def _require_known_query(request: Request, *known: str) -> None:
+    for name in request.query_params:
+        if name not in known:
+            raise unknown_parameter(name, known)

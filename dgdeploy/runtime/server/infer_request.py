@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 from dgdeploy.errors import listing, suggestion
 from dgdeploy.manifest import TensorSpec, first_problem
 from dgdeploy.runtime.server.batcher import Image
-from dgdeploy.runtime.server.limits import Limits, Refusal
+from dgdeploy.runtime.server.limits import Limits, Refusal, unknown_parameter
 from dgdeploy.runtime.server.served_model import ServedModel
 from dgdeploy.runtime.triton.config import DATATYPES, wire_shape
 
@@ -18,46 +18,67 @@ JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(strict=True)
-
-
-class Parameters(Message):
-    binary_data_size: NonNegativeInt | None = None
-    binary_data: bool | None = None
-    binary_data_output: bool = False
-    classification: NonNegativeInt = 0
-    shared_memory_region: str | None = None
+    model_config = ConfigDict(strict=True, extra="allow", protected_namespaces=())
 
     @model_validator(mode="after")
-    def _data_is_in_the_body(self) -> "Parameters":
-        if self.shared_memory_region is not None:
-            raise ValueError("shared memory is not supported")
+    def _knows_every_field(self) -> "Message":
+        for name, value in (self.model_extra or {}).items():
+            if name.startswith("shared_memory"):
+                raise Refusal("The request names shared memory, which is not supported", "Send the data in the body.")
+            if value is not None:  # some clients write out the fields that were not set
+                raise unknown_parameter(name, type(self).model_fields)
         return self
 
 
-class Tensor(Message):
+class Parameters(Message):
+    content_type: str | None = None  # MLServer's clients add it, and the datatype says as much
+
+
+class InputParameters(Parameters):
+    binary_data_size: NonNegativeInt | None = None
+
+
+class OutputParameters(Parameters):
+    binary_data: bool | None = None
+    classification: NonNegativeInt = 0
+
+
+class RequestParameters(Parameters):
+    binary_data_output: bool = False
+    # Triton's clients send these to its scheduler. None can change the answer of a model that keeps no state.
+    priority: int | None = None
+    timeout: int | None = None
+    sequence_id: int | str | None = None
+    sequence_start: bool | None = None
+    sequence_end: bool | None = None
+
+
+class Input(Message):
     name: Annotated[str, Field(max_length=256)]
-    parameters: Parameters | None = None
-
-    @property
-    def settings(self) -> Parameters:
-        return self.parameters or NO_PARAMETERS
-
-
-class Input(Tensor):
     shape: Annotated[list[NonNegativeInt], Field(min_length=1, max_length=8, fail_fast=True)]
     datatype: Annotated[str, Field(max_length=16)]
     data: list[Any] | None = None
+    parameters: InputParameters | None = None
+
+
+class Output(Message):
+    name: Annotated[str, Field(max_length=256)]
+    parameters: OutputParameters | None = None
+
+    @property
+    def settings(self) -> OutputParameters:
+        return self.parameters or NO_PARAMETERS
 
 
 class InferRequest(Message):
     id: str | None = None
-    parameters: Parameters | None = None
+    model_name: str | None = None  # KServe's client repeats it here. The path decides
+    parameters: RequestParameters | None = None
     inputs: Annotated[list[Input], Field(min_length=1, max_length=1, fail_fast=True)]
-    outputs: Annotated[list[Tensor], Field(max_length=16, fail_fast=True)] | None = None
+    outputs: Annotated[list[Output], Field(max_length=16, fail_fast=True)] | None = None
 
 
-NO_PARAMETERS = Parameters()
+NO_PARAMETERS = OutputParameters()
 
 
 def parse_request(
@@ -78,7 +99,7 @@ def parse_request(
             raise Refusal(f"The output {output.name!r} is text, so it has no top classes", "Ask that of 'logits'.")
     (tensor,), binary = request.inputs, memoryview(body)[length:]
     _require_fit(tensor, model.input, limits)
-    size = tensor.settings.binary_data_size
+    size = tensor.parameters.binary_data_size if tensor.parameters else None
     if (size or 0) != len(binary) or (size is None) == (tensor.data is None):
         raise Refusal(
             f"The input's data is missing or given twice, or its binary_data_size is not the {len(binary)} bytes sent",

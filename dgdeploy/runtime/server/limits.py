@@ -1,10 +1,10 @@
 """How much the server takes on, and how it says no."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from dgdeploy.errors import DgdeployError
+from dgdeploy.errors import DgdeployError, suggestion
 
 MIB = 2**20
 GONE = 499  # as nginx logs a client that left; nobody receives it
@@ -38,6 +38,12 @@ class Refusal(DgdeployError):
 
 def client_gone() -> Refusal:
     return Refusal("The client hung up", "Send the request again.", GONE)
+
+
+def unknown_parameter(name: str, known: Collection[str]) -> Refusal:
+    """To pass over it would give the answer to another question."""
+    remedy = suggestion(name[:64], known) if known else "Leave it out."
+    return Refusal(f"The server does not know {name[:64]!r} in this place", remedy)
 
 
 class Capacity:

@@ -15,6 +15,7 @@ class ServedModel:
     def __init__(self, classifier: Classifier, limits: Limits) -> None:
         session, size = classifier.session, classifier.info.preprocessing
         self.name, self.classes, self.input = model_name(session.path or Path()), classifier.classes, session.inputs[0]
+        self.file_name = (session.path or Path()).absolute().name
         session.backend.warm_up()
         # This also finds a model that cannot run before any client does.
         outputs = classifier.run(np.zeros((1, size.height, size.width, 3), np.uint8))

@@ -45,6 +45,11 @@ class Upload:
         except FormParserError as error:
             raise _damaged(first_line(error)) from error
 
+    def ask_for_top(self, top_k: str) -> None:
+        if self.top_k not in (None, top_k):
+            raise Refusal("top_k is given twice, with different values", "Give it once, in the query or the form.")
+        self.top_k = top_k
+
     def require_whole(self) -> None:
         if not self._ended:
             raise _damaged("it ends too soon")
@@ -68,11 +73,11 @@ class Upload:
             self._limits.require_count(len(self.images) + 1)
             self.names.append(options[b"filename"].decode(errors="backslashreplace"))
             self.images.append(content)
-        elif options.get(b"name") == b"top_k" and self.top_k is None:
-            self.top_k = content[:20].decode(errors="replace")
+        elif options.get(b"name") == b"top_k":
+            self.ask_for_top(content[:20].decode(errors="replace"))
         else:
             field = options.get(b"name", b"").decode(errors="replace")
-            raise Refusal(f"The field {field!r} is not a file, and the server opens no path or URL", HOW)
+            raise Refusal(f"The field {field!r} is neither a file nor top_k, and the server opens no path or URL", HOW)
 
     def _end(self) -> None:
         self._ended = True

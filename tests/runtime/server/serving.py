@@ -6,7 +6,7 @@ import json
 import socket
 import threading
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import httpx
 import numpy as np
@@ -71,7 +71,7 @@ def wait_until(condition):
 class Server:
     """`with server.paused():` keeps the model busy, and `batches` lists the sizes that it has been given."""
 
-    def __init__(self, classifier, stack, access, limits):
+    def __init__(self, classifier, stack, access, limits, port):
         self.batches, self._running, run = [], threading.Event(), classifier.session.run
         self.endpoints = stack.enter_context(closing(Endpoints(classifier, limits)))
         self.classifier, self.held, self._stack = classifier, self.endpoints.capacity.held, stack
@@ -83,7 +83,7 @@ class Server:
             return run(feeds)
 
         classifier.session.run = watched_run
-        self.listener = listener = stack.enter_context(listen("127.0.0.1", 0))
+        self.listener = listener = stack.enter_context(listen("127.0.0.1", port))
         self.port, uvicorn = listener.getsockname()[1], create_server(self.endpoints, access)
         self.url = f"http://127.0.0.1:{self.port}"
         thread = threading.Thread(target=run_server, args=(uvicorn, listener, limits))
@@ -114,15 +114,21 @@ class Server:
 
 
 @contextmanager
-def serving(model, access=None, backend="auto", **limits):
+def serving(model, access=None, backend="auto", port=0, **limits):
     with Classifier.load(model, backend, "cpu") as classifier, ExitStack() as stack:
-        yield Server(classifier, stack, access or Access(), Limits(**limits))
+        yield Server(classifier, stack, access or Access(), Limits(**limits), port)
 
 
 def sent(port, request):
     connection = socket.create_connection(("127.0.0.1", port), PATIENCE)
     connection.sendall(request)
     return connection
+
+
+def is_listening(port):
+    with suppress(ConnectionError), sent(port, b""):
+        return True
+    return False
 
 
 def answer_on(connection):

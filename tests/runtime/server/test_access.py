@@ -23,7 +23,7 @@ def test_a_token_guards_all_but_the_page_and_the_health_checks(colours):
         for given in (b"", b"secret", b"Bearer", b"Bearer secre", b"Bearer secrets", b"Basic secret", b"Bearer \xe9"):
             response = server.classify(png("red"), headers={"Authorization": given})
             assert (response.status_code, response.headers["WWW-Authenticate"]) == (401, "Bearer")
-        guarded = ("/v2", "/metrics", "/v2/models/colours", "/v2/models/colours/ready", "/unknown")
+        guarded = ("/v2", "/v1/model", "/metrics", "/v2/models/colours", "/v2/models/colours/ready", "/unknown")
         assert {server.http.get(path).status_code for path in guarded} == {401}
         assert {server.http.get(path).status_code for path in ("/", "/v2/health/live", "/v2/health/ready")} == {200}
         assert not server.batches

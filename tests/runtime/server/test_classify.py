@@ -38,6 +38,21 @@ def test_a_bad_top_k_is_refused(server, top_k):
     assert (response.status_code, response.json()["error"][:8]) == (400, "top_k is")
 
 
+@pytest.mark.parametrize(
+    ("asking", "words"),
+    [
+        ({"params": {"topk": 2}}, "Did you mean 'top_k'"),
+        ({"params": {"top_k": 2, "min_confidence": 0.9}}, "does not know 'min_confidence'"),
+        ({"data": {"min_confidence": "0.9"}}, "'min_confidence' is neither a file nor top_k"),
+        ({"params": {"top_k": [1, 2]}}, "given twice"),
+        ({"params": {"top_k": 1}, "data": {"top_k": "2"}}, "given twice"),
+    ],
+)
+def test_a_parameter_that_would_have_no_effect_is_refused(server, asking, words):
+    response = server.classify(png(RED), **asking)
+    assert response.status_code == 400 and words in response.json()["error"]
+
+
 def test_a_path_is_never_opened(server):
     path = str(FIXTURES / "images" / "bars.png")
     as_field = server.http.post("/v1/classify", files={"image": (None, path)})

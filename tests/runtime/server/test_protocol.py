@@ -132,7 +132,7 @@ def test_a_float_export_takes_its_own_input_or_files_and_a_nan_fails_alone(tmp_p
         ({"shape": [1, 6, 4, 3]}, "Send 'images' as UINT8"),
         ({"shape": [0, 4, 6, 3], "data": []}, "from 1 to 64"),
         ({"shape": [-1, 4, 6, 3]}, "inputs.0.shape.0"),
-        ({"parameters": {"shared_memory_region": "x"}}, "shared memory is not supported"),
+        ({"parameters": {"shared_memory_region": "x"}}, "shared memory, which is not supported"),
         ({"datatype": "BYTES", "shape": [1], "data": ["photos/cat.jpg"]}, "not a path or URL"),
         ({"datatype": "BYTES", "shape": [2], "data": ["AAAA"]}, "not the 2 file(s)"),
     ],
@@ -149,6 +149,29 @@ def test_a_bad_input_is_refused_and_never_made_to_fit(server, change, words):
 def test_a_bad_output_is_refused(server, output, words):
     response = server.http.post(INFER, json={"inputs": [GOOD], "outputs": [output]})
     assert response.status_code == 400 and words in response.json()["error"]
+
+
+@pytest.mark.parametrize(
+    ("change", "query", "words"),
+    [
+        ({}, {"top_k": 2}, "does not know 'top_k'"),
+        ({"output": [{"name": "label"}]}, {}, "Did you mean 'outputs'"),
+        ({"parameters": {"min_confidence": 0.9}}, {}, "does not know 'min_confidence'"),
+        ({"parameters": {"classification": 2}}, {}, "does not know 'classification' in this place"),
+        ({"inputs": [GOOD | {"parameters": {"bgr": True}}]}, {}, "does not know 'bgr'"),
+        ({"outputs": [{"name": "logits", "parameters": {"clasification": 2}}]}, {}, "Did you mean 'classification'"),
+    ],
+)
+def test_a_parameter_that_would_have_no_effect_is_refused(server, change, query, words):
+    response = server.http.post(INFER, json={"inputs": [GOOD]} | change, params=query)
+    assert response.status_code == 400 and words in response.json()["error"]
+
+
+def test_what_standard_clients_add_is_accepted(server, client):
+    result = client.infer("colours", images(pixels(*COLOURS)), sequence_id=7, priority=1, timeout=10**6)
+    np.testing.assert_allclose(result.as_numpy("logits"), LOGITS, atol=1e-6)
+    tensor = GOOD | {"parameters": {"content_type": "np", "headers": None}}
+    assert server.http.post(INFER, json={"model_name": "colours", "inputs": [tensor]}).status_code == 200
 
 
 @pytest.mark.parametrize(
