@@ -120,10 +120,10 @@ def test_calibration_and_parity(data, classifier, caplog):
         check_images.for_parity(root, None, info.classes, info.preprocessing),
     ):
         caplog.clear()
-        kept, pixels = check_images.readable(images, info.preprocessing)
-        assert {image.source: (image.domain, image.label) for image in kept} == places
+        sample = check_images.read_sample(images, len(images), info.preprocessing)
+        assert {image.source: (image.domain, image.label) for image in sample.images} == places
         assert names_bad_files(caplog.text)
-        for image, array in zip(kept, pixels, strict=True):
+        for image, array in zip(sample.images, sample.pixels, strict=True):
             require_plain(image.source, array, info.preprocessing)
 
 

@@ -38,6 +38,8 @@ def bench(
     ] = None,
     device: options.Device = "auto",
     half: options.Half = False,
+    bit_depth: options.BitDepth = None,
+    accept_changed: options.AcceptChanged = False,
     as_json: options.Json = False,
     force: options.Force = False,
 ) -> None:
@@ -52,8 +54,10 @@ def bench(
 
     if report:
         require_report(report, force=force)
-    with loaded_models(models, backends or ["auto"], device, half=half) as sessions:
-        results = compare_models(sessions, batch_sizes, seconds, data=data, domains=domain or (), layout=layout)
+    with loaded_models(models, backends or ["auto"], device, half=half, accept_changed=accept_changed) as sessions:
+        results = compare_models(
+            sessions, batch_sizes, seconds, data=data, domains=domain or (), layout=layout, bit_depth=bit_depth
+        )
     if report:
         from dgdeploy.reports.bench import bench_page
         from dgdeploy.reports.page import write_page

@@ -29,6 +29,8 @@ def parity(
     backend: options.Backend = "auto",
     device: options.Device = "auto",
     half: options.Half = False,
+    bit_depth: options.BitDepth = None,
+    accept_changed: options.AcceptChanged = False,
     as_json: options.Json = False,
     force: options.Force = False,
 ) -> None:
@@ -46,7 +48,16 @@ def parity(
         require_report(page, force=force)
     reader = layer_outputs if page else None
     report = check_parity(
-        reference, model, data, count=count, backend=backend, device=device, half=half, read_layers=reader
+        reference,
+        model,
+        data,
+        count=count,
+        backend=backend,
+        device=device,
+        half=half,
+        bit_depth=bit_depth,
+        accept_changed=accept_changed,
+        read_layers=reader,
     )
     if page:
         from dgdeploy.reports.page import write_page

@@ -14,6 +14,8 @@ def serve(
     backend: options.Backend = "auto",
     device: options.Device = "auto",
     no_auth: Annotated[bool, typer.Option("--no-auth", help="Answer anyone who can reach the port.")] = False,
+    bit_depth: options.BitDepth = None,
+    accept_changed: options.AcceptChanged = False,
 ) -> None:
     """Serve a classifier over HTTP.
 
@@ -30,4 +32,4 @@ def serve(
     require_extra()
     from dgdeploy.runtime.server import run
 
-    run.serve(model, host, port, backend, device, no_auth=no_auth)
+    run.serve(model, host, port, backend, device, no_auth=no_auth, bit_depth=bit_depth, accept_changed=accept_changed)

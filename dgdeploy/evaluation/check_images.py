@@ -112,11 +112,6 @@ def for_parity(
     return [CheckImage(array, f"generated image {index}", generated=True) for index, array in enumerate(arrays)]
 
 
-def readable(images: Sequence[CheckImage], preprocessing: Preprocessing) -> tuple[list[CheckImage], np.ndarray]:
-    sample = read_sample(images, len(images), preprocessing)
-    return sample.images, sample.pixels
-
-
 def read_sample(images: Sequence[CheckImage], count: int, preprocessing: Preprocessing) -> Readable:
     """Up to `count` images, spread evenly. A few unreadable ones are left out, and a lost domain or class stops it."""
     chosen = spread(images, count)

@@ -46,12 +46,13 @@ class Measurement:
 
 @contextmanager
 def loaded_models(
-    models: Sequence[Path], backends: Sequence[str], device: str, *, half: bool = False
+    models: Sequence[Path], backends: Sequence[str], device: str, *, half: bool = False, accept_changed: bool = False
 ) -> Iterator[list[Session]]:
     """Each model on each of `backends` that reads its format."""
     for name in backends:
         require_choice("backend", name, BackendName)
-    artifacts, names = [open_artifact(model) for model in models], list(dict.fromkeys(backends))
+    artifacts = [open_artifact(model, accept_changed=accept_changed) for model in models]
+    names = list(dict.fromkeys(backends))
     pairs = [(index, name) for index in range(len(artifacts)) for name in names]
     fitting = [(i, name) for i, name in pairs if name == "auto" or artifacts[i].format in BACKENDS[name].formats]
     if len(dict(fitting)) < len(artifacts) or len({name for _, name in fitting}) < len(names):
@@ -71,18 +72,21 @@ def compare_models(
     data: Path | None = None,
     domains: Collection[str] = (),
     layout: Layout | None = None,
+    bit_depth: int | None = None,
 ) -> list[Measurement]:
     """Accuracy is the headline figure of `evaluate`."""
     quality = {}
     if data:
-        for classifier in [Classifier(session) for session in sessions]:
+        for classifier in [Classifier(session, bit_depth=bit_depth) for session in sessions]:
             outcomes = classify(classifier, data, domains=domains, layout=layout, headline_only=True)
             result = quality[classifier.session] = summarise(outcomes)
             log.info("%s: %s", classifier.session.path, headline(result))
         if not on_the_same_images(quality.values()):
             log.warning("These accuracies are on different images, and do not compare. --domain picks the same for all")
-    elif domains or layout:
-        raise DgdeployError("--domain and --layout describe labelled images, and none were given", "Pass --data.")
+    elif domains or layout or bit_depth:
+        raise DgdeployError(
+            "--domain, --layout and --bit-depth describe labelled images, and none were given", "Pass --data."
+        )
     return [
         Measurement(
             model=str(session.path),

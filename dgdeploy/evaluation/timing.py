@@ -39,11 +39,11 @@ class Timing:
 def time_at_batch_sizes(
     sessions: Sequence[Session], batch_sizes: Sequence[int] | None = None, seconds: float = 1.0
 ) -> list[tuple[Session, Timing]]:
-    """Time every model at each size. Without `batch_sizes`, a model whose batch is fixed is timed at its own."""
+    """Time every model at each size. Without `batch_sizes`, each is timed at the nearest sizes that it takes."""
     groups: dict[int, list[Session]] = {}
     for session in sessions:
         fixed = fixed_batch_size(session.inputs)
-        for size in set(batch_sizes or ([fixed] if fixed else DEFAULT_BATCH_SIZES)):
+        for size in set(batch_sizes or ([fixed] if fixed else map(session.nearest_batch, DEFAULT_BATCH_SIZES))):
             groups.setdefault(size, []).append(session)
     results: list[tuple[Session, Timing]] = []
     with progress("Timing", total=len(groups)) as advance:

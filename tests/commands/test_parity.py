@@ -77,15 +77,17 @@ def test_wrong_features_fail_though_the_logits_are_right(cli, tiny_run, tiny_onn
     assert "features" in failure
 
 
-def test_a_changed_file_is_used_only_if_its_probe_passes(cli, tiny_onnx, tiny_data, tmp_path):
+def test_a_changed_file_is_trusted_only_when_asked_and_if_its_probe_passes(cli, tiny_onnx, tmp_path):
     model = onnx.load(tiny_onnx)
     model.graph.name = "saved again"
     onnx.save(model, tmp_path / "renamed.onnx")
     with_changed_input(model, "layer2.0.conv1", "Conv", np.zeros_like)
     onnx.save(model, tmp_path / "damaged.onnx")
-    assert cli("predict", tmp_path / "renamed.onnx", tiny_data / "ink").status == 0
-    for arguments in (("predict", tiny_data), ("build", "--out", tmp_path / "m.engine")):
-        status, stdout, stderr = cli(arguments[0], tmp_path / "damaged.onnx", *arguments[1:])
+    assert cli("parity", tiny_onnx, tmp_path / "renamed.onnx").status == 0
+    for command, *rest in (("parity", tiny_onnx), ("bench", "--seconds", 0)):
+        assert cli(command, tmp_path / "renamed.onnx", *rest).status == 2
+        assert cli(command, tmp_path / "renamed.onnx", *rest, "--accept-changed").status == 0
+        status, stdout, stderr = cli(command, tmp_path / "damaged.onnx", *rest, "--accept-changed")
         assert (status, stdout, "changed since it was exported" in stderr) == (1, "", True)
 
 
@@ -106,6 +108,26 @@ def test_without_data_it_says_what_it_used(cli, tiny_run, tiny_onnx, tmp_path):
     (moved / "images.json").write_text((moved / "images.json").read_text().replace(".png", ".gone"))
     status, stdout, stderr = cli("export", moved, "--out", tmp_path / "model.onnx", "--json")
     assert (status, json.loads(stdout)["parity"]["data"], "generated images" in stderr) == (0, "generated", True)
+
+
+def test_generated_images_do_not_vouch_for_what_they_cannot_show(cli, tiny_onnx, tiny_export, tmp_path):
+    model = onnx.load(tiny_onnx)
+    FAULTS["the decoding and resizing of images"](model)
+    onnx.save(model, tmp_path / "nearest.onnx")
+    for other, words in ((tmp_path / "nearest.onnx", "resize images differently"), (tiny_export("fp16"), "An FP16")):
+        done = cli("parity", tiny_onnx, other)
+        assert done.status == 2 and words in done.stderr and "Pass --data" in done.stderr
+
+
+def test_parity_and_bench_keep_to_the_batches_that_a_model_takes(cli, tiny_onnx, tmp_path):
+    model = onnx.load(tiny_onnx)
+    manifest = json.loads(model.metadata_props[0].value)
+    manifest["export"]["max_batch"] = 5
+    model.metadata_props[0].value = json.dumps(manifest)
+    onnx.save(model, limited := tmp_path / "limited.onnx")
+    assert json.loads(cli("parity", limited, limited, "--json").stdout)["batch_sizes"] == [1, 2, 5]
+    rows = json.loads(cli("bench", limited, "--seconds", 0, "--json").stdout)["results"]
+    assert [row["batch_size"] for row in rows] == [1, 5]
 
 
 def emptied(tiny_data, tmp_path, pattern):

@@ -10,6 +10,7 @@ from dgdeploy.choices import BackendName
 from dgdeploy.errors import DgdeployError
 from dgdeploy.evaluation import check_images
 from dgdeploy.evaluation.parity.classifiers import compare_classifiers
+from dgdeploy.evaluation.parity.gates import coarsest
 from dgdeploy.evaluation.parity.layer_errors import LayerReader
 from dgdeploy.evaluation.parity.report import ParityReport
 from dgdeploy.runtime.artifact import Artifact, open_artifact, read_onnx
@@ -31,20 +32,26 @@ def check_parity(
     backend: BackendName = "auto",
     device: str = "auto",
     half: bool = False,
+    bit_depth: int | None = None,
+    accept_changed: bool = False,
     read_layers: LayerReader | None = None,
 ) -> ParityReport:
     """Compare `model`, on `backend` and `device`, with `reference`, which runs on the CPU unless it is an engine.
 
-    With `read_layers`, the result also holds the error of each layer.
+    With `read_layers`, the result also holds the error of each layer. `accept_changed` is for the reference: a `model`
+    that has changed since its export is always opened, and without its probe, since this says where it changed.
     """
-    trusted, tested = open_artifact(Path(reference)), open_artifact(Path(model))
+    trusted = open_artifact(Path(reference), accept_changed=accept_changed)
+    tested = replace(open_artifact(Path(model), accept_changed=True), altered=False)
     info = trusted.classifier
     if (info is None) != (tested.classifier is None):
         raise DgdeployError(
             f"Only one of {reference} and {model} is a dgdeploy classifier", "Compare a model with its own export."
         )
-    if info is None and data is not None:
-        raise DgdeployError("--data is for classifiers, and these models take tensors", "Leave it out.")
+    if info is None and (data is not None or bit_depth is not None):
+        raise DgdeployError(
+            "--data and --bit-depth are for classifiers, and these models take tensors", "Leave them out."
+        )
     with ExitStack() as stack:
         session = stack.enter_context(_load(tested, backend, device, half=half))
         reference_device = device if trusted.format == "engine" else "cpu"
@@ -62,19 +69,27 @@ def check_parity(
             name = f"{reference} ({form})"
         else:
             expected, name = Classifier(_load(trusted, "auto", reference_device)), str(reference)
-        return compare_classifiers(
-            stack.enter_context(expected),
-            Classifier(session),
-            images,
-            count,
-            reference_name=name,
-            read_layers=read_layers,
+        stack.enter_context(expected)
+        first, second = (Classifier(one, bit_depth=bit_depth) for one in (expected.session, session))
+        if images[0].generated:
+            _require_no_need_of_real_images(first, second)
+        return compare_classifiers(first, second, images, count, reference_name=name, read_layers=read_layers)
+
+
+def _require_no_need_of_real_images(reference: Classifier, model: Classifier) -> None:
+    """Generated images are arrays at the model's size, and say little about rounding on real ones."""
+    remedy = "Pass --data DIR (`data=` in Python) with a few hundred images like those that it will see."
+    if (precision := coarsest([reference.session.precision, model.session.precision])) != "fp32":
+        raise DgdeployError(
+            f"An {precision.upper()} classifier must be checked on real images, and none are at hand", remedy
         )
+    first, second = (one.info.preprocessing.model_dump(exclude={"mean", "std"}) for one in (reference, model))
+    if first != second:
+        raise DgdeployError("The models decode or resize images differently, which only real images can show", remedy)
 
 
 def _load(artifact: Artifact, backend: BackendName, device: str, *, half: bool = False) -> Session:
-    # A changed graph is loaded without its probe, since parity is what says where it changed.
-    session = Session.of(replace(artifact, altered=False), backend, device, half=half)
+    session = Session.of(replace(artifact, as_written=True), backend, device, half=half)
     if (session.backend.name, session.backend.device, session.precision) != ("onnxruntime", "cpu", "fp16"):
         return session
     session.close()

@@ -39,11 +39,11 @@ def compare_classifiers(
     expected_side = Side(reference, sample.pixels, reference.classes)
     model_side = Side(model, sample.pixels if same_pixels else _own_pixels(model, images), reference.classes)
     model.session.pass_size = None  # so that the graph really meets each batch size
-    largest = model.session.backend.max_batch or LARGEST_BATCH
+    largest = model.session.nearest_batch(model.session.backend.max_batch or LARGEST_BATCH)
     batch_sizes = sorted({1, min(largest // 4 + 1, largest), largest})
     expected, actual = _run_both(expected_side, model_side, batch_sizes)
 
-    precision = coarsest([reference.session.precision, model.session.precision])
+    precision = coarsest([reference.session.checked_as, model.session.checked_as])
     gate = GATES[precision]
     tolerance = gate.tolerance(expected)
     errors = _errors(expected, actual)
@@ -118,9 +118,10 @@ def _own_pixels(model: Classifier, images: Sequence[CheckImage]) -> np.ndarray:
 def _run_both(reference: Side, model: Side, batch_sizes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     """All images run at the largest batch size, and some also at the others. Each keeps its worst result."""
     count, largest = len(reference.pixels), batch_sizes[-1]
+    step = reference.classifier.session.nearest_batch(REFERENCE_BATCH)
     expected = np.empty((count, len(reference.columns)), np.float32)
     with progress("Running the reference", count) as advance:
-        for rows in np.split(np.arange(count), range(REFERENCE_BATCH, count, REFERENCE_BATCH)):
+        for rows in np.split(np.arange(count), range(step, count, step)):
             expected[rows] = reference.logits(rows)
             advance(len(rows))
     batches = [np.arange(start, start + largest) % count for start in range(0, count, largest)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from dgdeploy.errors import listing
 from dgdeploy.evaluation.parity.layer_errors import first_over, layer_errors
-from dgdeploy.evaluation.parity.sign_ties import flips_that_give
+from dgdeploy.evaluation.parity.sign_ties import TRIALS_PER_BATCH, flips_that_give
 from dgdeploy.runtime.backends.base import Tensors
 from dgdeploy.runtime.classifier import Classifier
 from dgdeploy.runtime.taps import Taps, open_taps
@@ -53,10 +53,17 @@ def prove_tie(
     if solver is None or solver.taps is None:
         return None
     between: set = set()
+    batch_size = solver.classifier.session.nearest_batch(TRIALS_PER_BATCH)
     for result, hint in zip(results, hints, strict=True):
         target = result[np.argsort(solver.columns)]
         flips = flips_that_give(
-            target, solver.taps, solver.feeds(row), rounding=rounding, tolerance=tolerance, hint=hint
+            target,
+            solver.taps,
+            solver.feeds(row),
+            rounding=rounding,
+            tolerance=tolerance,
+            hint=hint,
+            batch_size=batch_size,
         )
         if flips is None:
             return None

@@ -43,7 +43,14 @@ class _Trial(NamedTuple):
 
 
 def flips_that_give(
-    target: np.ndarray, taps: Taps, feeds: Tensors, *, rounding: float, tolerance: float, hint: Tensors
+    target: np.ndarray,
+    taps: Taps,
+    feeds: Tensors,
+    *,
+    rounding: float,
+    tolerance: float,
+    hint: Tensors,
+    batch_size: int = TRIALS_PER_BATCH,
 ) -> tuple[Flip, ...] | None:
     """Near-zero signs which, flipped, bring one image's logits within `tolerance` of `target`. None if none do.
 
@@ -63,8 +70,8 @@ def flips_that_give(
         closest = frontier.pop()
         choices = [(*closest.flips, flip) for flip in closest.near_zero(rounding)]
         choices = [flips for flips in choices if _places(flips) not in tried]
-        for at in range(0, len(choices), TRIALS_PER_BATCH):
-            batch = choices[at : at + TRIALS_PER_BATCH]
+        for at in range(0, len(choices), batch_size):
+            batch = choices[at : at + batch_size]
             tried.update(map(_places, batch))
             frontier += _run(batch, start, taps, feeds)
             if any(map(matches, frontier[-len(batch) :])):

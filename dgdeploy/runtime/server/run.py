@@ -24,12 +24,22 @@ from dgdeploy.runtime.server.limits import Limits
 log = logging.getLogger(__name__)
 
 
-def serve(model: Path, host: str, port: int, backend: BackendName, device: str, *, no_auth: bool = False) -> None:
+def serve(
+    model: Path,
+    host: str,
+    port: int,
+    backend: BackendName,
+    device: str,
+    *,
+    no_auth: bool = False,
+    bit_depth: int | None = None,
+    accept_changed: bool = False,
+) -> None:
     """Returns after SIGTERM or Ctrl-C, once the requests in flight have their answers."""
     access = Access.for_host(host, waived=no_auth)
     with (
         listen(host, port) as listener,
-        Classifier.load(model, backend, device) as classifier,
+        Classifier.load(model, backend, device, bit_depth=bit_depth, accept_changed=accept_changed) as classifier,
         closing(Endpoints(classifier, Limits())) as endpoints,
     ):
         server = create_server(endpoints, access)
