@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,6 +19,12 @@ def evaluate(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="Labelled images. Any form that train reads will do.")],
     domain: options.Domains = None,
     layout: options.DataLayout = None,
+    skip_unknown_classes: Annotated[
+        bool, typer.Option("--skip-unknown-classes", help="Leave out images of classes that the model lacks.")
+    ] = False,
+    include_training_images: Annotated[
+        bool, typer.Option("--include-training-images", help="Also score the images that the model was trained on.")
+    ] = False,
     corruptions: Annotated[
         bool, typer.Option("--corruptions", help="Also try 15 common corruptions at 5 severities.")
     ] = False,
@@ -38,10 +43,12 @@ def evaluate(
     device: options.Device = "auto",
     half: options.Half = False,
     decode: options.Decoder = "cpu",
+    bit_depth: options.BitDepth = None,
+    accept_changed: options.AcceptChanged = False,
     as_json: options.Json = False,
     force: options.Force = False,
 ) -> None:
-    """Measure how good a model is, and where it fails. The headline leaves out the domains that were trained on.
+    """Measure how good a model is, and where it fails. The headline leaves out the domains that it has seen.
 
     \b
     Example:
@@ -53,7 +60,9 @@ def evaluate(
 
     if report:
         require_report(report, force=force)
-    with Classifier.load(model, backend, device, half=half, decode=decode) as classifier:
+    with Classifier.load(
+        model, backend, device, half=half, decode=decode, bit_depth=bit_depth, accept_changed=accept_changed
+    ) as classifier:
         result = evaluate_with_report(
             classifier,
             data,
@@ -63,9 +72,11 @@ def evaluate(
             batch_size=batch_size,
             corruption_images=corruption_images or CORRUPTION_IMAGES * corruptions,
             seed=seed,
+            skip_unknown_classes=skip_unknown_classes,
+            include_training_images=include_training_images,
         )
     if as_json:
-        print_json(asdict(result))
+        print_json(result.as_json())
     else:
         print_details(result)
         print_evaluation(result)
@@ -81,10 +92,10 @@ def print_evaluation(result: "Evaluation") -> None:
 
 def print_details(result: "Evaluation") -> None:
     """They come first, so that the verdict is what stays on the screen."""
-    from dgdeploy.evaluation.accuracy import tabulation
+    from dgdeploy.evaluation.accuracy import tabulation, verdict
     from dgdeploy.evaluation.accuracy.confusion import names_in
 
-    scope = "" if result.all_seen else " on unseen domains"
+    scope = "" if result.all_seen else f" on {verdict.scope(result)}"
     cut = f" ({SHOWN_CLASSES} of {len(result.classes)}; --json has all)" * (len(result.classes) > SHOWN_CLASSES)
     tables = {f"Classes{scope}, the worst first{cut}": tabulation.classes(result, SHOWN_CLASSES)}
     if len(names_in(result.confusion)) <= SHOWN_CLASSES:

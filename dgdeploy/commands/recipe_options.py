@@ -23,6 +23,9 @@ Norm = Annotated[str | None, typer.Option(metavar=one_of(NormName), help="Which 
 Method = Annotated[MethodName | None, typer.Option(metavar=one_of(MethodName), help="How to train.")]
 Steps = Annotated[int | None, typer.Option(metavar="N", help="Training steps.")]
 ImageSize = Annotated[str | None, typer.Option(metavar="N|HxW", help="What images are resized to.")]
+TrustLabels = Annotated[
+    bool, typer.Option("--trust-labels", help="Go ahead with labels that look wrong, or that differ between domains.")
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option(

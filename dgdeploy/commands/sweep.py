@@ -39,6 +39,7 @@ def sweep(
     image_size: recipe_options.ImageSize = None,
     settings: recipe_options.Settings = None,
     layout: options.DataLayout = None,
+    trust_labels: recipe_options.TrustLabels = False,
     metric: Annotated[
         Metric, typer.Option(metavar=options.one_of(Metric), help="The accuracy to print. Tune on validation.")
     ] = "target",
@@ -76,6 +77,7 @@ def sweep(
             steps=steps,
             batch_size=batch_size,
             image_size=image_size,
+            trust_labels=trust_labels or None,
         ),
         protocol=protocol,
         seeds=seeds,

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -7,6 +7,9 @@ from dgdeploy.commands import options, recipe_options
 from dgdeploy.commands.imports import lasting_imports
 from dgdeploy.commands.output import print_json, print_lines
 from dgdeploy.commands.torchrun import failure_told_once
+
+if TYPE_CHECKING:
+    from dgdeploy.training import Recipe, TrainingResult
 
 
 def train(
@@ -36,6 +39,7 @@ def train(
     ] = None,
     settings: recipe_options.Settings = None,
     layout: options.DataLayout = None,
+    trust_labels: recipe_options.TrustLabels = False,
     val: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Labelled images to validate on.  [default: a share of the sources]"),
@@ -72,29 +76,49 @@ def train(
                 steps=steps,
                 batch_size=batch_size,
                 image_size=image_size,
+                trust_labels=trust_labels or None,
                 seed=seed,
             )
             chosen = training.load_recipe(recipe, **overrides)
-        result = training.train(
-            data,
-            out,
-            chosen,
-            targets=target or (),
-            sources=source or (),
-            layout=layout,
-            val=val,
-            val_domain=val_domain,
-            device=device,
-            resume=resume,
-            force=force,
-            tensorboard=tensorboard,
-        )
+        failure = None
+        try:
+            result = training.train(
+                data,
+                out,
+                chosen,
+                targets=target or (),
+                sources=source or (),
+                layout=layout,
+                val=val,
+                val_domain=val_domain,
+                device=device,
+                resume=resume,
+                force=force,
+                tensorboard=tensorboard,
+            )
+        except training.NearChanceError as error:  # the run is whole, and its report shows what went wrong
+            result, failure = error.result, error
     if own_place().rank:
         return
     write_run_report(out)
     if as_json:
         print_json({"run": out} | result.model_dump(exclude={"format_version"}))
     else:
-        ending = "stopped early" if result.stopped_early else "finished"
-        print_lines([f"{out}: {ending} after {result.steps} steps, in {result.seconds:.0f} s"])
-        print(f"Best validation accuracy: {result.val_accuracy:.1%}, at step {result.best_step}")
+        print_lines(_summary(out, result, chosen))
+    if failure:
+        raise failure
+
+
+def _summary(out: Path, result: "TrainingResult", recipe: "Recipe") -> list[str]:
+    ending = "stopped early" if result.stopped_early else "finished"
+    lines = [
+        f"{out}: {ending} after {result.steps} steps, in {result.seconds:.0f} s",
+        f"Best validation accuracy: {result.val_accuracy:.1%}, at step {result.best_step}",
+    ]
+    if result.near_chance:
+        lines.append("That is little better than guessing.")
+    if recipe.trust_labels:
+        lines.append("The labels were taken on trust (--trust-labels).")
+    if recipe.allow_shared_groups:
+        lines.append("Groups may be shared with training, which flatters scores (allow_shared_groups).")
+    return lines

@@ -2,16 +2,23 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 
+from dgdeploy.cores import usable_cores
 from dgdeploy.data.discovery import is_file
 from dgdeploy.data.samples import Sample
+from dgdeploy.data.threads import in_groups
 from dgdeploy.files import digest, file_digest
+from dgdeploy.progress import progress
+
+DIGESTED_TOGETHER = 1024
 
 Size = int | tuple[int, ...]  # of a file in bytes, or of an array
 
@@ -24,6 +31,15 @@ def content_digest(source: Path | np.ndarray) -> str:
         if is_file(source):
             return file_digest(source)
     return ""
+
+
+def with_digests(samples: Sequence[Sample]) -> list[Sample]:
+    digested = []
+    with progress("Looking for copies", len(samples)) as advance:
+        for group in in_groups(content_digest, samples, DIGESTED_TOGETHER, usable_cores(), attrgetter("source")):
+            digested += [replace(sample, digest=content) for sample, content in group]
+            advance(len(group))
+    return digested
 
 
 def samples_digest(*parts: Iterable[Sample]) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dgdeploy.choices import Layout, require_choice
 from dgdeploy.data.discovery import entries, files_under, images_under, is_image_name, require_folder, subfolders
+from dgdeploy.data.labels import class_names
 from dgdeploy.data.run_images import RUN_MARKER
 from dgdeploy.data.samples import Dataset, Sample, canonical, in_order, require_one_spelling
 from dgdeploy.errors import DgdeployError, listing, suggestion
@@ -75,7 +76,9 @@ def read_folders(
         empty += [] if found else [group]
     if not samples:
         raise DgdeployError(f"{root} has no images when read as {layout}/<image>", "Check the folder and --layout.")
-    return Dataset(in_order(group.domain for group in groups), samples, empty)
+    bare = [outer for outer, inners in tree.items() if layout == "domain/class" and not inners]
+    classless = [folder for folder in bare if _images_in(folder) or not entries(folder)]
+    return Dataset(in_order(group.domain for group in groups), samples, empty, classless=classless)
 
 
 def _tree(root: Path) -> dict[Path, list[Path]]:
@@ -101,8 +104,8 @@ def _settle_layout(root: Path, tree: dict[Path, list[Path]], domains: set[str], 
     inner = in_order(_name(folder) for folders in tree.values() for folder in folders)
     if not inner:
         return "class"
-    as_domain_class = len(domains.intersection(outer)) + len(classes.intersection(inner))
-    as_class_domain = len(domains.intersection(inner)) + len(classes.intersection(outer))
+    as_domain_class = len(domains.intersection(outer)) + len(class_names(inner, classes))
+    as_class_domain = len(domains.intersection(inner)) + len(class_names(outer, classes))
     if as_domain_class > as_class_domain:
         return "domain/class"
     if as_class_domain > as_domain_class:

@@ -1,5 +1,6 @@
 """Labelled images and their names, whichever form the data has on disk."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from dgdeploy.data.ordering import natural_order
 from dgdeploy.errors import DgdeployError, suggestion
 
 ROW_MARK = "#"
+NOT_UNICODE = re.compile("[\ud800-\udfff]")  # how Python holds the bytes of a file name that it cannot decode
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Sample:
     row: int = 0  # in the stack, if the file holds one
     stack: ImageStack | None = field(default=None, compare=False, repr=False)
     group: str = ""  # images that share one stay on one side of the validation split
+    digest: str = field(default="", compare=False, repr=False)  # of its content, once `with_digests` has read it
 
     @property
     def source(self) -> Path | np.ndarray:
@@ -53,6 +56,7 @@ class Dataset:
     empty: list[Sample] = field(default_factory=list)  # class folders with no image in them
     training: list[Sample] | None = None  # where the publisher set them apart from `samples`
     validation: list[Sample] = field(default_factory=list)  # likewise
+    classless: list[Path] = field(default_factory=list)  # domain folders that are empty, or hold only loose images
 
     @property
     def trainable(self) -> list[Sample]:
@@ -64,6 +68,14 @@ class Dataset:
         """The domains that were published for scoring alone, and cannot be sources."""
         trained = self.domains if self.training is None else {sample.domain for sample in self.training}
         return [name for name in self.domains if name not in trained]
+
+    def require_every_domain(self) -> None:
+        """For work on all domains. A share that is not mounted leaves an empty folder."""
+        if self.classless:
+            raise DgdeployError(
+                f"The domain folder {self.classless[0]} has no class folders",
+                "Restore them, move the folder out of the data, or name the domains to use.",
+            )
 
     def require_domains(self, names: Iterable[str]) -> list[str]:
         wanted = in_order(map(canonical, names))
@@ -86,6 +98,19 @@ def canonical(name: str) -> str:
 
 def in_order(names: Iterable[str]) -> list[str]:
     return sorted(set(names), key=natural_order)
+
+
+def require_unicode(kind: str, names: Iterable[str]) -> None:
+    """A name that the file system holds in another encoding cannot be stored with a model."""
+    for name in names:
+        if NOT_UNICODE.search(name):
+            raise DgdeployError(
+                f"The name of the {kind} {name!r} is not UTF-8 text", "Rename its folder or file, and try again."
+            )
+
+
+def empty_class(folder: Sample) -> DgdeployError:
+    return DgdeployError(f"The class folder {folder.path} has no images", "Add images to it, or remove it.")
 
 
 def require_one_spelling(kind: str, names: Iterable[str]) -> None:

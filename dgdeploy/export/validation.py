@@ -4,11 +4,14 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from operator import eq
 from pathlib import Path
 
 import numpy as np
 
+from dgdeploy.data.digest_set import among
+from dgdeploy.data.losses import require_few_lost
 from dgdeploy.data.run_images import RUN_IMAGES, ListedImage, read_run_images
 from dgdeploy.data.samples import in_order
 from dgdeploy.data.sampling import spread
@@ -41,21 +44,25 @@ def validation_images(folder: Path, run: Path | None, info: ClassifierInfo) -> l
                 f"None of the domains in {folder} ({listing(domains)}) is a source",
                 f"Pass images of {listing(info.source_domains)}.",
             )
-    return spread(_not_trained_on(labelled, run) if run and (run / RUN_IMAGES).is_file() else labelled, MOST_IMAGES)
+    if info.training_digests is not None:
+        labelled = _not_trained_on(labelled, info.training_digests, folder)
+    elif run and (run / RUN_IMAGES).is_file():
+        labelled = _not_listed_for_training(labelled, run)
+    return spread(labelled, MOST_IMAGES)
 
 
 def validated(reference: Classifier, images: list[CheckImage]) -> ClassifierInfo:
     """The reference's own description, with both fitted on `images`."""
-    info, rows = reference.info, []
+    info, rows, lost = reference.info, [], []
     with progress("Validating", len(images)) as advance:
         for image, scores in zip(images, reference.score_files(image.source for image in images), strict=True):
             advance(1)
             if scores.error:
                 log.warning("Leaving out %s: %s", image.name, scores.error)
+                lost.append(image)
             else:
                 rows.append((scores.logits, scores.features, info.classes.index(str(image.label)), str(image.domain)))
-    if not rows:
-        raise DgdeployError("None of the validation images can be read", "Name a folder with readable images.")
+    require_few_lost(images, lost)
     logits, features, labels, domains = zip(*rows, strict=True)
     # A folder that names no source stands for them all.
     sources = [] if set(domains).isdisjoint(info.source_domains) else info.source_domains
@@ -63,13 +70,24 @@ def validated(reference: Classifier, images: list[CheckImage]) -> ClassifierInfo
         info.model_copy(update={"source_domains": sources}), np.stack(logits), np.stack(features), labels, domains
     )
     log.info("Temperature %.3g, from %d images of %s", fitted.temperature, len(rows), listing(in_order(domains)))
-    if fitted.feature_statistics is None:
+    statistics = fitted.feature_statistics or info.feature_statistics
+    if statistics is None:
         log.warning("The export has no shift check, which takes %d images and every source domain", FEWEST_IMAGES)
-    return fitted.model_copy(update={"source_domains": info.source_domains})
+    return fitted.model_copy(update={"source_domains": info.source_domains, "feature_statistics": statistics})
 
 
-def _not_trained_on(images: list[CheckImage], run: Path) -> list[CheckImage]:
+def _not_trained_on(images: list[CheckImage], training_digests: str, folder: Path) -> list[CheckImage]:
     """A model is too sure of its training images, so of a run's whole data only its validation images will do."""
+    trained = among([image.digest() for image in images], training_digests)
+    if trained.all():
+        raise DgdeployError(f"The model was trained on every image in {folder}", "Pass other source images.")
+    if trained.any():
+        log.info("Leaving out %d image(s) that the model was trained on", trained.sum())
+    return list(compress(images, ~trained))
+
+
+def _not_listed_for_training(images: list[CheckImage], run: Path) -> list[CheckImage]:
+    """The same by name, for a run that has no digests."""
     listed = read_run_images(run)
     found = _found_by_name(listed.validation, images)
     if 2 * len(found) > len(listed.validation):  # a few names could match by chance

@@ -6,10 +6,12 @@ from contextlib import ExitStack
 from safetensors.torch import load, save
 from torch import Tensor
 
-from dgdeploy.data.run_images import RunImages, read_run_images
+from dgdeploy.data.run_images import Inherited, RunImages, read_run_images
 from dgdeploy.errors import DgdeployError
+from dgdeploy.manifest import Record
 from dgdeploy.runtime.stored.checkpoint import read_checkpoint
 from dgdeploy.training.distributed.team import Team
+from dgdeploy.training.inheritance import inherited_by
 from dgdeploy.training.learner import Learner
 from dgdeploy.training.recipe import Recipe
 from dgdeploy.training.storage.records import History, TrainingResult
@@ -17,6 +19,14 @@ from dgdeploy.training.storage.run_folder import STATE, RunFolder
 from dgdeploy.training.storage.state_file import damaged_state
 
 log = logging.getLogger(__name__)
+
+
+class Origin(Record):
+    """What every process needs to make the split that the run began with, or a new run's."""
+
+    digest: str = ""  # of its images, if it has begun
+    checked: bool = True
+    inherited: Inherited | None = None
 
 
 class Beginning:
@@ -33,7 +43,11 @@ class Beginning:
             run.reopen(recipe)
         elif resume:
             log.warning("There is no run in %s to resume, so a new one starts", run.path)
-        self.resumed_digest = read_run_images(run.home).digest if self._resuming else ""
+        if self._resuming:
+            images = read_run_images(run.home)
+            self.origin = Origin(digest=images.digest, checked=images.checked, inherited=images.inherited)
+        else:
+            self.origin = Origin(inherited=inherited_by(recipe))
         self._result = run.result() if self._resuming else None
         self._checkpoint = run.load_state() if self._resuming and not self._result else None
         if self._checkpoint and self._checkpoint[1].validations:
@@ -51,7 +65,7 @@ class Beginning:
         if not self._resuming:
             run.start(self._recipe, images)
             return History()
-        if images.digest != self.resumed_digest:
+        if images.digest != self.origin.digest:
             raise self._other_images()
         if self._result:
             log.info("%s had already finished", run.path)

@@ -67,10 +67,11 @@ class Learner:
                 loss = self.method.adversary_loss(self.classifier, views, labels)
             rate = self.method.adversary_rate * self._share_of_peak_rate(step)
             self._adversary.descend(loss, rate, adjust=self.method.adjust_gradients)
-        self.network.train()
+        head_only = step < self.recipe.head_steps
+        self.network.train(not head_only)  # a backbone that is held still keeps its running statistics too
         with self._autocast():
             loss = self.method.loss(self.classifier, views.detach(), labels)
-        trained = head_names(self.network) if step < self.recipe.head_steps else ("",)
+        trained = head_names(self.network) if head_only else ("",)
         self._optimiser.descend(loss, self.learning_rate(step), only=trained)
         if self.deployed.network is not self.network:
             self._average(step)

@@ -73,6 +73,7 @@ class Loop:
             best_step=history.best.step,
             val_accuracy=history.best.val_accuracy,
             stopped_early=history.step < self._recipe.steps,
+            near_chance=self._validator.near_chance(history.best),
         )
 
     def _out_of_patience(self, history: History) -> bool:
@@ -98,6 +99,7 @@ class Loop:
             train_losses=[fmean(part) for part in np.array_split(history.losses, LOSSES_PER_VALIDATION) if len(part)],
             val_loss=plain.loss,
             val_accuracy=plain.accuracy,
+            val_balanced_accuracy=plain.balanced_accuracy,
             augmented_val_loss=augmented.loss if augmented else None,
             augmented_val_accuracy=augmented.accuracy if augmented else None,
             figures=self._learner.figures(),

@@ -74,6 +74,7 @@ class Recipe(Record):
     momentum: Annotated[float, Field(gt=0, lt=1)]
     weight_decay: NonNegativeFloat
     mixed_precision: bool
+    compile: bool
     head_first: Annotated[float, Field(ge=0, lt=1)]
     average_from: Share
 
@@ -81,6 +82,8 @@ class Recipe(Record):
     validate_every: PositiveInt
     patience: NonNegativeInt
     augmented_validation: bool
+    trust_labels: bool
+    allow_shared_groups: bool
 
     crop_scale: Annotated[float, Field(ge=0.05, le=1)]
     flip: bool

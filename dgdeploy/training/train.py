@@ -11,7 +11,8 @@ import torch
 
 from dgdeploy.choices import Layout
 from dgdeploy.training.allocator import keeping_freed_memory
-from dgdeploy.training.beginning import Beginning, shared_beginning
+from dgdeploy.training.beginning import Beginning, Origin, shared_beginning
+from dgdeploy.training.chance import require_learned
 from dgdeploy.training.distributed.joining import joined
 from dgdeploy.training.hardware import training_device
 from dgdeploy.training.images import augment
@@ -47,7 +48,10 @@ def train(
     force: bool = False,
     tensorboard: bool = False,
 ) -> TrainingResult:
-    """Under torchrun, every process must call it, and each gets the result."""
+    """Under torchrun, every process must call it, and each gets the result.
+
+    A run that ends near chance is kept, and raises `NearChanceError`, which holds the result.
+    """
     run = RunFolder(Path(out))
     with joined() as team, training_device(device) as processor, ExitStack() as held:
         team.require_shareable(recipe.batch_size)
@@ -57,30 +61,41 @@ def train(
         settings = recipe.model_dump(exclude=SETTINGS_THAT_LEAVE_WEIGHTS_ALONE)
         team.require_same(settings | {"device": processor.type}, SAME_EVERYWHERE)
 
-        val_folder = None if val is None else Path(val)
+        origin = team.leaders(Origin, beginning.origin if beginning else Origin())
         split = split_data(
-            Path(data), recipe, targets=targets, sources=sources, layout=layout, val=val_folder, val_domain=val_domain
+            Path(data),
+            recipe,
+            targets=targets,
+            sources=sources,
+            layout=layout,
+            val=None if val is None else Path(val),
+            val_domain=val_domain,
+            inherited=origin.inherited,
+            checked=origin.checked,
         )
-        network = checked_network(recipe, len(split.classes), needs_weights=bool(beginning and beginning.needs_weights))
+        network = checked_network(recipe, split, needs_weights=bool(beginning and beginning.needs_weights))
         preprocessing = preprocessing_for(network, recipe, split)
         learner = Learner(network, preprocessing, recipe.for_images(len(split.training)), processor, team)
         log.info("%s\nAugmentation: %s", split.table(), augment.describe(recipe))
-        resumed_digest = team.from_leader(beginning.resumed_digest.encode() if beginning else b"").decode()
-        split, training, validation = read_images(split, preprocessing, recipe, resumed_digest)
+        split, training, validation = read_images(split, preprocessing, recipe, origin.digest)
         images, mark = split.run_images(), pixel_mark(training, validation)
         team.require_same(_must_agree(learner, split, images.digest, mark), SAME_EVERYWHERE)
 
         begun = shared_beginning(team, learner, beginning.begin(learner, images, mark) if beginning else History())
         if isinstance(begun, TrainingResult):
-            return begun
-        _announce(learner, begun.step)
-        loop = Loop(learner, training, validation, run, manifest_for(split, preprocessing, recipe))
-        board = held.enter_context(closing(Board(run.path / BOARD, begun.step))) if tensorboard and team.leads else None
-        with keeping_freed_memory() if processor.type == "cpu" else nullcontext():
-            result = loop.run(begun, board)
-        if team.leads:
-            run.finish(result)
-        return team.leaders(TrainingResult, result)
+            result = begun
+        else:
+            _announce(learner, begun.step)
+            loop = Loop(learner, training, validation, run, manifest_for(split, preprocessing, recipe))
+            logs = tensorboard and team.leads
+            board = held.enter_context(closing(Board(run.path / BOARD, begun.step))) if logs else None
+            with keeping_freed_memory() if processor.type == "cpu" else nullcontext():
+                result = loop.run(begun, board)
+            if team.leads:
+                run.finish(result)
+            result = team.leaders(TrainingResult, result)
+    require_learned(result, recipe, run.path)
+    return result
 
 
 def _must_agree(learner: Learner, split: Split, digest: str, mark: dict[str, torch.Tensor]) -> dict[str, object]:

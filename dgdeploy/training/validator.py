@@ -9,12 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dgdeploy.data.sampling import spread
+from dgdeploy.evaluation.accuracy.metrics import balanced_accuracy
 from dgdeploy.evaluation.source_summary import with_feature_statistics, with_source_summary
 from dgdeploy.manifest import ClassifierInfo
+from dgdeploy.training.chance import is_near_chance
 from dgdeploy.training.distributed.team import ALONE, Team
 from dgdeploy.training.images.image_store import ImageStore
 from dgdeploy.training.images.shifted_validation import shifted
 from dgdeploy.training.learner import Learner
+from dgdeploy.training.storage.records import Validation
 
 TRAINING_IMAGES_FOR_STATISTICS = 2000
 
@@ -34,6 +37,10 @@ class Scored:
     def accuracy(self) -> float:
         return int((self.logits.argmax(1) == self.labels).sum()) / len(self.labels)
 
+    @property
+    def balanced_accuracy(self) -> float:
+        return balanced_accuracy(self.labels.numpy(), (self.logits.argmax(1) == self.labels).numpy())
+
 
 class Validator:
     def __init__(self, learner: Learner, training: ImageStore, validation: ImageStore, info: ClassifierInfo) -> None:
@@ -42,6 +49,11 @@ class Validator:
     def score(self, *, augmented: bool = False) -> Scored:
         """The whole team takes part, and each process gets all the scores."""
         return self._score(self._validation, self._learner.team, augmented=augmented)
+
+    def near_chance(self, best: Validation) -> bool:
+        """A validation that an older release made has only the plain accuracy to go by."""
+        accuracy = best.val_accuracy if best.val_balanced_accuracy is None else best.val_balanced_accuracy
+        return is_near_chance(accuracy, self._validation.labels(self._info.classes), len(self._info.classes))
 
     def summary(self, plain: Scored) -> ClassifierInfo:
         """With the temperature and the feature statistics of the model that gave `plain`."""

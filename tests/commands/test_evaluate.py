@@ -2,10 +2,12 @@ import csv
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from dgdeploy.evaluation.accuracy import evaluate
 from dgdeploy.runtime import Classifier
+from tests.images import draw
 
 
 @pytest.fixture
@@ -13,10 +15,11 @@ def data(tiny_data, tmp_path):
     """The source domains, and a new one that lacks a class and has 4 of its 20 images mislabelled."""
     for domain in ("day", "dusk"):
         shutil.copytree(tiny_data / domain, tmp_path / domain)
-    shutil.copytree(tiny_data / "day/stripes", tmp_path / "new/stripes")
-    shutil.copytree(
-        tiny_data / "day/bars", tmp_path / "new/discs", ignore=shutil.ignore_patterns("day[4-9]*", "day1?.*")
-    )
+    random = np.random.default_rng(1)
+    for folder, label, count in (("stripes", "stripes", 16), ("discs", "bars", 4)):
+        (tmp_path / "new" / folder).mkdir(parents=True)
+        for index in range(count):
+            draw(label, "day", random).save(tmp_path / "new" / folder / f"{index}.png")
     return tmp_path
 
 
@@ -26,13 +29,13 @@ def test_the_headline_covers_unseen_domains_and_classes_match_by_name(cli, data,
     result = json.loads(stdout)
     assert (status, result["accuracy"]) == (0, 0.8)
     assert result["domains"]["new"].items() >= {"accuracy": 0.8, "count": 20, "seen": False}.items()
-    assert result["domains"]["day"].items() >= {"accuracy": 1, "count": 48, "seen": True}.items()
+    assert result["domains"]["day"].items() >= {"accuracy": 1, "count": 9, "seen": True}.items()
 
 
 def test_one_domain_by_name_or_by_folder(cli, tiny_onnx, data):
     by_name, by_folder = cli("eval", tiny_onnx, data, "--domain", "day"), cli("eval", tiny_onnx, data / "day")
     assert by_name.stdout == by_folder.stdout
-    assert "domains that were trained on: 100.0%" in by_name.stdout
+    assert "domains that the model has seen: 100.0%" in by_name.stdout
 
 
 def test_folders_inside_a_source_domain_are_not_called_unseen(cli, tiny_onnx, tiny_data, tmp_path):
@@ -44,13 +47,13 @@ def test_it_warns_that_a_model_records_no_source_domains(tiny_onnx, data, caplog
     with Classifier.load(tiny_onnx, device="cpu") as classifier:
         classifier.info = classifier.info.model_copy(update={"source_domains": []})
         evaluate(classifier, data / "new")
-    assert "every domain counts as unseen" in caplog.text
+    assert "does not record its source domains" in caplog.text
 
 
 def test_unknown_classes_and_bad_files_are_reported(cli, tiny_onnx, data):
     shutil.copytree(data / "day/bars", data / "new/rings")
     (data / "new/stripes/cut.png").touch()
-    status, stdout, _ = cli("eval", tiny_onnx, data, "--json")
+    status, stdout, _ = cli("eval", tiny_onnx, data, "--json", "--skip-unknown-classes")
     result = json.loads(stdout)
     assert (status, result["accuracy"], result["unknown_classes"]) == (1, 0.8, {"rings": 16})
     assert list(result["unreadable"]) == [str(data / "new/stripes/cut.png")]

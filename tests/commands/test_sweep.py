@@ -155,10 +155,33 @@ def test_a_table_with_gaps_is_swept_and_they_are_noted(cli, workspace, called):
     text = "\n".join(["path,label,domain,group", *rows])
     (workspace / "labels.csv").write_text(text)
     arguments = [*INK.replace("data", "labels.csv").split(), "--out", "new"]
-    status, stdout, _ = cli(*arguments)
-    assert (status, "up to 2 of ink" in stdout) == (0, True)
+    status, _, stderr = cli(*arguments)
+    assert (status, "'rings', which the model has no class for" in stderr, called) == (2, True, [])
+    status, stdout, _ = cli(*arguments, "--trust-labels")
+    assert (status, "up to 2 of ink" in stdout, "trust_labels=True" in stdout) == (0, True, True)
     (workspace / "labels.csv").write_text(text.replace(",day,", ",day,part-1"))
     assert "images of day have changed" in cli(*arguments).stderr
+
+
+def test_copies_of_a_source_do_not_count_in_a_target(cli, workspace, called):
+    shutil.copytree(workspace / "data/day", workspace / "data/ink", dirs_exist_ok=True)
+    shutil.copytree(workspace / "data/day", workspace / "data/twin")
+    status, stdout, _ = cli(*INK.split(), "--out", "new", "--json")
+    ink = json.loads(stdout)["scores"]["a/without-ink/seed-0"]["domains"]["ink"]
+    assert (status, ink["count"], ink["left_out"]) == (0, 12, 12)
+    status, _, stderr = cli(*INK.replace("ink", "twin").split(), "--out", "new")
+    assert (status, "already seen twin" in stderr) == (1, True)
+
+
+def test_weights_that_have_seen_the_target_are_refused(cli, workspace):
+    weights = "weights=out/a/without-ink/seed-0/model.safetensors"
+    status, _, stderr = cli(*INK.replace("ink", "day").split(), "--out", "new", "--set", weights)
+    assert (status, "already seen day" in stderr, (workspace / "new").exists()) == (2, True, False)
+
+
+def test_a_cell_near_chance_stays_in_the_table(cli, workspace, called):
+    status, stdout, stderr = cli(*INK.split(), "--out", "new", "--steps", 20, "--set", "lr=1e-9")
+    assert (status, "n/a" in stdout, "little better than guessing" in stderr) == (0, False, True)
 
 
 def test_choosing_on_validation_shows_no_target_score_in_json_either(cli, workspace):

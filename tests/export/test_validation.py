@@ -8,7 +8,8 @@ from torch import nn
 from dgdeploy.data.run_images import read_run_images
 from dgdeploy.errors import DgdeployError
 from dgdeploy.export import Preprocessing, export_classifier
-from dgdeploy.export.validation import validation_images
+from dgdeploy.export.validation import validated, validation_images
+from dgdeploy.runtime import Classifier
 from dgdeploy.runtime.artifact import open_artifact
 from tests.images import CLASSES
 
@@ -34,12 +35,35 @@ def test_a_users_own_model_gets_both_from_a_folder_of_classes(tiny_data, tmp_pat
     assert (info.temperature > 0, info.feature_statistics.count, info.source_domains) == (True, 48, ["lab"])
 
 
-@pytest.mark.parametrize(
-    ("folder", "cause"), [("ink", "target domain"), ("day/bars", "is labelled"), ("day", "was trained on")]
-)
+@pytest.mark.parametrize(("folder", "cause"), [("ink", "target domain"), ("day/bars", "is labelled")])
 def test_images_that_would_mislead_are_refused(tiny_run, tiny_data, folder, cause):
     with pytest.raises(DgdeployError, match=cause):
         validation_images(tiny_data / folder, tiny_run, open_artifact(tiny_run).classifier)
+
+
+def test_training_images_are_known_under_any_name(tiny_run, tiny_data, tmp_path):
+    data, info = shutil.copytree(tiny_data / "day", tmp_path / "new"), open_artifact(tiny_run).classifier
+    images = validation_images(data, None, info)
+    listed = [image.path for image in read_run_images(tiny_run).validation if image.domain == "day"]
+    assert [Path(image.name).parts[-2:] for image in images] == [Path(path).parts[-2:] for path in listed]
+    for image in images:
+        Path(image.name).unlink()
+    with pytest.raises(DgdeployError, match="trained on every image"):
+        validation_images(data, None, info)
+
+
+def test_images_of_one_source_leave_the_runs_shift_check_in_place(tiny_run, tiny_data):
+    with Classifier.load(tiny_run, device="cpu") as classifier:
+        fitted = validated(classifier, validation_images(tiny_data / "day", tiny_run, classifier.info))
+    assert fitted.feature_statistics == classifier.info.feature_statistics is not None
+
+
+def test_an_unreadable_domain_is_refused(tiny_run, tiny_data, tmp_path):
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    for file in data.glob("dusk/*/*"):
+        file.write_bytes(b"cut")
+    with Classifier.load(tiny_run, device="cpu") as classifier, pytest.raises(DgdeployError, match="domain 'dusk'"):
+        validated(classifier, validation_images(data, tiny_run, classifier.info))
 
 
 def test_a_domain_that_is_not_a_source_is_left_out(tiny_data, tmp_path):

@@ -18,11 +18,13 @@ def test_an_fp16_overflow_on_the_first_step_changes_nothing(monkeypatch):
 
 def test_the_head_trains_alone_at_first():
     student = make_learner(head_first=0.25, steps=4)
-    before, parameters = copy_of(student.network), dict(student.network.named_parameters())
+    before = copy_of(student.network)
     student.learn(0, pixels(), LABELS)
-    assert changed(before, student.network) & parameters.keys() == {"fc.weight", "fc.bias"}
+    assert changed(before, student.network) == {"fc.weight", "fc.bias"}
     student.learn(1, pixels(), LABELS)
-    assert "conv1.0.weight" in changed(before, student.network)
+    assert {"conv1.0.weight", "bn1.running_mean", "layer2.0.downsample.2.running_var"} <= changed(
+        before, student.network
+    )
 
 
 def test_the_saved_weights_are_the_mean_of_the_last_steps():

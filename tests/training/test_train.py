@@ -94,7 +94,7 @@ def test_a_run_inside_the_data_is_not_taken_for_a_domain(tiny_data, short, tmp_p
 def test_the_bit_depth_comes_from_the_data(short, tmp_path):
     for index in range(40):
         frame = np.full((8, 8), 4000 if index % 4 < 2 else 900, np.uint16)
-        frame[0, 0] = 65535 if index == 7 else 0
+        frame[0, 0] = 65535 if index == 7 else index
         (tmp_path / "data" / str(index % 2)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(frame).save(tmp_path / "data" / str(index % 2) / f"{index}.png")
     train(tmp_path / "data", tmp_path / "run", short())
@@ -142,3 +142,15 @@ def test_an_ffm_model_exports_as_its_plain_backbone(tiny_data, short, tmp_path):
         export_run(tmp_path / method, tmp_path / f"{method}.onnx")
         operators[method] = [node.op_type for node in onnx.load(tmp_path / f"{method}.onnx").graph.node]
     assert operators["ffm+randconv"] == operators["erm"]
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"), [("dusk/*/*", "the domain 'dusk'"), ("day/bars/*", "'bars' in the domain")]
+)
+def test_an_unreadable_domain_or_class_stops_it(tiny_data, short, tmp_path, files, cause):
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    for file in data.glob(files):
+        file.write_text(file.name)
+    with pytest.raises(DgdeployError, match=cause):
+        train(data, tmp_path / "run", short(), targets=["ink"])
+    assert not (tmp_path / "run").exists()

@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dgdeploy.choices import Layout
-from dgdeploy.data.datasets.agreement import check_agreement
 from dgdeploy.data.datasets.cifar import find_cifar, read_cifar
 from dgdeploy.data.datasets.digits import find_digits, folders_of_mnist_m, read_digits
 from dgdeploy.data.datasets.label_table import read_label_table
@@ -14,7 +13,7 @@ from dgdeploy.data.datasets.npz import read_npz
 from dgdeploy.data.datasets.split_lists import LIST_NAME, read_split_lists, split_lists_among
 from dgdeploy.data.discovery import entries, require_folder
 from dgdeploy.data.folders import are_splits, image_folders, read_folders
-from dgdeploy.data.samples import Dataset, canonical, in_order
+from dgdeploy.data.samples import Dataset, canonical, in_order, require_one_spelling
 from dgdeploy.errors import DgdeployError, listing
 
 log = logging.getLogger(__name__)
@@ -33,7 +32,9 @@ def read_dataset(
                 f"The domains in {data} ({listing(described.domains)}) look like splits",
                 "Give the training file as DATA and the validation file as --val, or name a --source.",
             )
-        check_agreement([*described.samples, *(described.training or ()), *described.validation])
+        listed = [*described.samples, *(described.training or ()), *described.validation]
+        require_one_spelling("domains", (sample.domain for sample in listed))
+        require_one_spelling("classes", (sample.label for sample in listed))
         return described
     if not layout and (unused := [entry.name for entry in entries(data) if _may_hold_labels(entry.name)]):
         log.info(

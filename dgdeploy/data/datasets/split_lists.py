@@ -9,7 +9,8 @@ from pathlib import Path
 
 from dgdeploy.data.datasets.class_numbers import with_class_names
 from dgdeploy.data.datasets.listings import each_once, listed_path
-from dgdeploy.data.discovery import is_file, is_image_name, subfolders
+from dgdeploy.data.discovery import is_file, is_image_name
+from dgdeploy.data.losses import require_few_lost
 from dgdeploy.data.samples import Dataset, Sample, canonical, in_order
 from dgdeploy.data.sampling import spread
 from dgdeploy.data.text_files import read_lines
@@ -62,6 +63,8 @@ def read_split_lists(lists: Sequence[SplitList]) -> Dataset:
         parts[one.part] += [sample for sample in samples if sample.path not in absent]
         missing |= absent
     if missing:  # DomainBed deletes DomainNet's duplicates, which the lists still name
+        listed = dict.fromkeys(sample for samples in named.values() for sample in samples)
+        require_few_lost(listed, (sample for sample in listed if sample.path in missing))
         log.warning("Leaving out %d listed image(s) that do not exist: %s", len(missing), listing(missing, 3))
     validating = set(parts["val"])
     training = [sample for sample in parts["train"] if sample not in validating]
@@ -92,7 +95,9 @@ def _image_root(folder: Path, paths: Sequence[str]) -> Path:
     if has_images(folder):
         return folder
     parent = (folder if folder.name not in {"", ".."} else folder.resolve()).parent
-    roots = list({root.resolve(): root for root in [parent, *subfolders(parent)] if has_images(root)}.values())
+    roots = list(
+        {root.resolve(): root for root in [parent, *sorted(parent.glob("[!.]*"))] if has_images(root)}.values()
+    )
     if not roots:
         raise DgdeployError(
             f"The listed images, such as {paths[0]}, are not in {folder}, its parent or a folder beside it",

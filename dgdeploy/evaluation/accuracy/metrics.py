@@ -41,16 +41,20 @@ class CoveragePoint:
 
 
 def figures_of(truth: np.ndarray, right: np.ndarray, confidence: np.ndarray) -> Figures:
-    counts = np.bincount(truth)
     gaps = (one.count * abs(one.accuracy - one.confidence) for one in reliability(right, confidence))
     return Figures(
         accuracy=float(right.mean()),
         count=len(right),
         interval=wilson_interval(int(right.sum()), len(right)),
-        balanced_accuracy=float((np.bincount(truth, right)[counts > 0] / counts[counts > 0]).mean()),
+        balanced_accuracy=balanced_accuracy(truth, right),
         calibration_error=sum(gaps) / len(right),
         confidence=float(confidence.mean()),
     )
+
+
+def balanced_accuracy(truth: np.ndarray, right: np.ndarray) -> float:
+    counts = np.bincount(truth)
+    return float((np.bincount(truth, right)[counts > 0] / counts[counts > 0]).mean())
 
 
 def wilson_interval(right: int, count: int) -> tuple[float, float]:

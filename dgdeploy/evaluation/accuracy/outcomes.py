@@ -4,18 +4,17 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from dgdeploy.choices import Layout
-from dgdeploy.data.datasets import read_dataset
-from dgdeploy.data.folders import domain_name
+from dgdeploy.data.losses import require_few_lost
 from dgdeploy.data.samples import Sample, in_order
-from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.evaluation.accuracy.domain_shift import DomainShifts
+from dgdeploy.evaluation.accuracy.unseen import Selection, seen_domains, select_images
 from dgdeploy.manifest import ClassifierInfo
 from dgdeploy.progress import progress
 from dgdeploy.runtime.classifier import Classifier, Scores
@@ -28,7 +27,7 @@ MAPPED_CLASSES = 20  # with more, each would have too few points to form a clust
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcomes:
+class Outcomes(Selection):
     """Each array has a row for each of `samples`, and gives classes by their place in `info.classes`."""
 
     info: ClassifierInfo
@@ -37,10 +36,8 @@ class Outcomes:
     predicted: np.ndarray
     confidence: np.ndarray
     features: dict[int, np.ndarray]  # by row, for the sample that the report maps
-    seen: Collection[str]  # the domains that were trained on
     shifts: dict[str, Shift]  # by domain; empty if the model has no feature statistics
     unreadable: dict[str, str]
-    unknown_classes: dict[str, int] = field(default_factory=dict)
 
     @cached_property
     def right(self) -> np.ndarray:
@@ -72,39 +69,27 @@ def classify(
     batch_size: int | None = None,
     seed: int = 0,
     headline_only: bool = False,
+    skip_unknown_classes: bool = False,
+    include_training_images: bool = False,
 ) -> Outcomes:
-    samples, unknown = _labelled_samples(Path(data), classifier.classes, domains, layout)
-    seen, present = set(classifier.info.source_domains), {sample.domain for sample in samples}
-    if domain_name(Path(data)) in seen and present.isdisjoint(seen):
-        seen = present  # DATA is itself a source domain, and these are folders inside it
-    if not seen:
-        log.warning("%s does not record its source domains, so every domain counts as unseen", classifier.session.path)
+    samples, selection = select_images(
+        Path(data),
+        classifier.info,
+        domains=domains,
+        layout=layout,
+        skip_unknown_classes=skip_unknown_classes,
+        include_training_images=include_training_images,
+    )
     if headline_only:
-        samples = [sample for sample in samples if sample.domain not in seen] or samples
+        samples = [sample for sample in samples if sample.domain not in selection.seen] or samples
     scores = classifier.score_files((sample.source for sample in samples), batch_size=batch_size)
-    return replace(collect(samples, scores, classifier.info, seed), seen=seen, unknown_classes=unknown)
-
-
-def _labelled_samples(
-    data: Path, classes: Collection[str], domains: Collection[str], layout: Layout | None
-) -> tuple[list[Sample], dict[str, int]]:
-    """The images in classes that the model knows, and a count for each class that it lacks."""
-    dataset = read_dataset(data, layout, domains=domains, classes=classes)
-    wanted, known = set(dataset.require_domains(domains) or dataset.domains), set(classes)
-    chosen = [sample for sample in dataset.samples if sample.domain in wanted]
-    unknown = Counter(sample.label for sample in chosen if sample.label not in known)
-    if unknown.total() == len(chosen):
-        raise DgdeployError(
-            f"No image in {data} is in a class that the model knows", f"Name the classes {listing(classes)}."
-        )
-    if unknown:
-        log.warning("Leaving out %d image(s) of classes that the model lacks: %s", unknown.total(), listing(unknown))
-    return [sample for sample in chosen if sample.label in known], dict(unknown)
+    return replace(collect(samples, scores, classifier.info, seed), **vars(selection))
 
 
 def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: ClassifierInfo, seed: int = 0) -> Outcomes:
     mapped, shifts = _rows_to_map(samples, seed), DomainShifts(info.feature_statistics)
     kept: list[Sample] = []
+    lost: list[Sample] = []
     predicted, confidence, features, unreadable = [], [], {}, {}
     with progress("Evaluating", len(samples)) as advance:
         for row, (sample, score) in enumerate(zip(samples, scores, strict=True)):
@@ -112,6 +97,7 @@ def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: Classifie
             if score.error:
                 log.warning("Leaving out %s: %s", sample.name, score.error)
                 unreadable[sample.name] = score.error
+                lost.append(sample)
                 continue
             if row in mapped and np.isfinite(score.features).all():
                 features[len(kept)] = score.features.flatten()  # a copy, which lets go of the batch
@@ -119,8 +105,7 @@ def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: Classifie
             kept.append(sample)
             predicted.append(score.logits.argmax())
             confidence.append(score.probabilities[predicted[-1]])
-    if not kept:
-        raise DgdeployError("No image could be classified", "See the warnings above.")
+    require_few_lost(samples, lost)
     places = {name: place for place, name in enumerate(info.classes)}
     return Outcomes(
         info=info,
@@ -129,7 +114,7 @@ def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: Classifie
         predicted=np.array(predicted),
         confidence=np.array(confidence),
         features=features,
-        seen=info.source_domains,
+        seen=seen_domains(info),
         shifts=shifts.results(),
         unreadable=unreadable,
     )

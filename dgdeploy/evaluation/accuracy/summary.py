@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ LISTED_MISTAKES = 24
 
 @dataclass(frozen=True)
 class DomainAccuracy(Figures):
-    seen: bool  # the model was trained on a domain of this name
+    seen: bool  # the model was trained or validated on it, by its name or by its images
     shift: Shift | None  # None if the model has no feature statistics
 
 
@@ -41,7 +42,7 @@ class Mistake:
 
 @dataclass(frozen=True)
 class Evaluation(Figures):
-    """All but `domains` and `worst_domain` covers the images of unseen domains, or all if every domain was seen."""
+    """All but `domains` covers the images of unseen domains, or all if every domain was seen."""
 
     domains: dict[str, DomainAccuracy]
     worst_domain: str
@@ -54,10 +55,20 @@ class Evaluation(Figures):
     corruptions: Robustness | None
     unknown_classes: dict[str, int]  # classes that the model lacks, with their image counts; left out of the figures
     unreadable: dict[str, str]  # name -> error; left out of the figures
+    trained_on: dict[str, int]  # by domain, the model's own images; left out of the figures
+    untested_classes: list[str]  # the model's classes of which the headline has no image
+    images_checked: bool  # False if the model does not record its images, so that only names were compared
+    includes_training_images: bool
 
     @property
     def all_seen(self) -> bool:
         return all(domain.seen for domain in self.domains.values())
+
+    def as_json(self) -> dict[str, Any]:
+        """A domain that has only training images is listed too, without figures."""
+        unscored = dict.fromkeys(field.name for field in fields(DomainAccuracy)) | {"count": 0, "seen": True}
+        plain = asdict(self)
+        return plain | {"domains": dict.fromkeys(self.trained_on, unscored) | plain["domains"]}
 
 
 def evaluate(
@@ -69,13 +80,26 @@ def evaluate(
     batch_size: int | None = None,
     corruption_images: int = 0,
     seed: int = 0,
+    skip_unknown_classes: bool = False,
+    include_training_images: bool = False,
     on_outcomes: Callable[[Outcomes], None] = lambda _: None,
 ) -> Evaluation:
     """`corruption_images` is how many images to try under the common corruptions as well.
 
+    Images of classes that the model lacks are refused, unless `skip_unknown_classes` leaves them out. Those that it
+    was trained on are left out, unless `include_training_images` counts them in the domains that it has seen.
     `on_outcomes` is given the result for each image, of which the evaluation keeps only a summary.
     """
-    outcomes = classify(classifier, data, domains=domains, layout=layout, batch_size=batch_size, seed=seed)
+    outcomes = classify(
+        classifier,
+        data,
+        domains=domains,
+        layout=layout,
+        batch_size=batch_size,
+        seed=seed,
+        skip_unknown_classes=skip_unknown_classes,
+        include_training_images=include_training_images,
+    )
     on_outcomes(outcomes)
     return summarise(outcomes, measure_robustness(classifier, outcomes, corruption_images, seed, batch_size))
 
@@ -93,7 +117,7 @@ def summarise(outcomes: Outcomes, corruptions: Robustness | None = None) -> Eval
     return Evaluation(
         **vars(figures(rows)),
         domains=domains,
-        worst_domain=min(domains, key=lambda name: (domains[name].accuracy, domains[name].seen)),
+        worst_domain=min(domains, key=lambda name: (domains[name].seen, domains[name].accuracy)),
         classes=class_figures(confusion),
         confusion=confusion,
         mistakes=[_mistake(outcomes, row) for row in outcomes.mistaken_rows[:LISTED_MISTAKES]],
@@ -103,6 +127,10 @@ def summarise(outcomes: Outcomes, corruptions: Robustness | None = None) -> Eval
         corruptions=corruptions,
         unknown_classes=outcomes.unknown_classes,
         unreadable=outcomes.unreadable,
+        trained_on=outcomes.trained_on,
+        untested_classes=[name for name in outcomes.info.classes if name not in confusion],
+        images_checked=outcomes.info.training_digests is not None,
+        includes_training_images=outcomes.includes_training_images,
     )
 
 

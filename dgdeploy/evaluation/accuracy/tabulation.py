@@ -25,7 +25,7 @@ def domains(result: Evaluation) -> Rows:
         row += [share(one.balanced_accuracy), share(one.calibration_error)]
         row += [f"{one.shift.verdict} ({one.shift.distance:.2f} / {one.shift.limit:.2f})"] if one.shift else []
         rows.append([*row, "yes" if one.seen else "no"])
-    return Rows([*header, "trained on"], rows)
+    return Rows([*header, "seen"], rows)
 
 
 def classes(result: Evaluation, most: int) -> Rows:

@@ -9,20 +9,28 @@ NOTABLE_GAP = 0.05
 ACCURACY_GOALS = (0.99, 0.95, 0.9, 0.8)
 
 
+def scope(result: Evaluation) -> str:
+    """Which images the headline covers."""
+    if result.all_seen:
+        return "domains that the model has seen"
+    return "unseen domains" if result.images_checked else "domains that are not named as its sources"
+
+
 def headline(result: Evaluation) -> str:
-    scope = "domains that were trained on" if result.all_seen else "unseen domains"
     certainty = f"95% interval {span(result.interval)}, {result.count:,} images"
-    return f"Accuracy on {scope}: {result.accuracy:.1%} ({certainty})"
+    return f"Accuracy on {scope(result)}: {result.accuracy:.1%} ({certainty})"
 
 
 def findings(result: Evaluation) -> list[str]:
     lines = [
         _against_sources(result),
+        _training_images(result),
         _weakest(result),
         _shifted(result),
         _honesty(result),
         _threshold(result),
         result.corruptions and _corruptions(result.corruptions),
+        _untested(result),
         _left_out(result),
     ]
     return [line for line in lines if line]
@@ -31,7 +39,8 @@ def findings(result: Evaluation) -> list[str]:
 def needs_care(result: Evaluation) -> bool:
     """Whether the headline, taken alone, would give too good a picture."""
     hidden_loss = result.accuracy - min(result.domains[result.worst_domain].accuracy, result.balanced_accuracy)
-    return result.all_seen or max(result.confidence - result.accuracy, hidden_loss) > NOTABLE_GAP
+    flattered = result.all_seen or bool(result.unknown_classes)
+    return flattered or max(result.confidence - result.accuracy, hidden_loss) > NOTABLE_GAP
 
 
 def useful_threshold(result: Evaluation) -> CoveragePoint | None:
@@ -48,18 +57,29 @@ def span(interval: tuple[float, float]) -> str:
 
 def _against_sources(result: Evaluation) -> str:
     if result.all_seen:
-        return "The model was trained on every one of these domains, so this says little about a new one."
+        return "The model has seen every one of these domains, so this says little about a new one."
     seen = [domain for domain in result.domains.values() if domain.seen]
     if not seen:
         return ""
     accuracy = sum(domain.accuracy * domain.count for domain in seen) / sum(domain.count for domain in seen)
-    return f"It scores {accuracy:.1%} on the domains that it was trained on, which the headline leaves out."
+    return f"It scores {accuracy:.1%} on the domains that it has seen, which the headline leaves out."
+
+
+def _training_images(result: Evaluation) -> str:
+    if not result.images_checked:
+        return (
+            "The model does not record its images, so these figures may include some that it was trained or "
+            "validated on, under any name."
+        )
+    if result.includes_training_images:
+        return "The figures of the domains that it has seen include its training images, as was asked."
+    return ""
 
 
 def _weakest(result: Evaluation) -> str:
     domain, name = result.domains[result.worst_domain], min(result.classes, key=lambda n: result.classes[n].accuracy)
     lines = []
-    if len(result.domains) > 1 and domain.accuracy < 1:
+    if sum(other.seen == domain.seen for other in result.domains.values()) > 1 and domain.accuracy < 1:
         lines.append(f"The worst domain is {result.worst_domain}, at {domain.accuracy:.1%}.")
     if (figures := result.classes[name]).taken_for is not None:
         lines.append(f"The worst class is {name}, at {figures.accuracy:.1%}, most often taken for {figures.taken_for}.")
@@ -94,8 +114,17 @@ def _corruptions(robustness: Robustness) -> str:
     )
 
 
+def _untested(result: Evaluation) -> str:
+    if not result.untested_classes:
+        return ""
+    return f"The headline covers no image of the class {listing(result.untested_classes, 3)}."
+
+
 def _left_out(result: Evaluation) -> str:
     parts = []
+    if own := result.trained_on:
+        places = listing((f"{count:,} in {name}" for name, count in own.items()), 3)
+        parts.append(f"{sum(own.values()):,} image(s) that were used in training ({places})")
     if unknown := result.unknown_classes:
         parts.append(f"{sum(unknown.values()):,} image(s) of classes that the model lacks ({listing(unknown, 3)})")
     if result.unreadable:

@@ -27,6 +27,7 @@ class ImageStore:
         shape = (preprocessing.height, preprocessing.width, 3)
         self._cache = np.empty((min(len(samples), int(budget_bytes // np.prod(shape))), *shape), np.uint8)
         self.samples: list[Sample] = []
+        self.lost: list[Sample] = []
         self.checksums: list[int] = []  # of each one's pixels
         loaded = load_many((sample.source for sample in samples), preprocessing)
         with progress(f"Reading {name} images", len(samples)) as advance:
@@ -34,6 +35,7 @@ class ImageStore:
                 advance(1)
                 if not isinstance(pixels, np.ndarray):
                     log.warning("Leaving out %s: %s", sample.name, pixels)
+                    self.lost.append(sample)
                     continue
                 if len(self.samples) < len(self._cache):
                     self._cache[len(self.samples)] = pixels

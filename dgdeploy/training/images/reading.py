@@ -3,7 +3,8 @@
 import logging
 from dataclasses import replace
 
-from dgdeploy.data.opening import explaining_damage, open_image
+from dgdeploy.data.losses import require_few_lost
+from dgdeploy.data.opening import explaining_damage, open_file, open_image
 from dgdeploy.data.samples import Sample
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.manifest import Preprocessing
@@ -28,14 +29,18 @@ def read_images(
     )
     validation = ImageStore(split.validation, preprocessing, budget - training.cached_bytes, "validation")
     readable = replace(split, training=training.samples, validation=validation.samples)
+    if split.checked:
+        require_few_lost([*split.training, *split.validation], [*training.lost, *validation.lost])
     if lost := [name for name in split.classes if name not in readable.classes]:
         raise DgdeployError(
             f"No training image of the class {listing(lost)} can be read", "Replace them, or remove it."
         )
     require_trainable(readable)
     if resumed_digest and readable.digest() != resumed_digest:
-        fewer = Split(
-            [*filter(_read_by_0_2, training.samples)], [*filter(_read_by_0_2, validation.samples)], split.held_out
+        fewer = replace(
+            split,
+            training=[*filter(_read_by_0_2, training.samples)],
+            validation=[*filter(_read_by_0_2, validation.samples)],
         )
         if fewer.digest() == resumed_digest:
             log.warning("Leaving out HEIC and very large images, since the run began without them")
@@ -47,6 +52,6 @@ def read_images(
 def _read_by_0_2(sample: Sample) -> bool:
     if sample.stack:
         return True
-    with explaining_damage(), sample.path.open("rb") as file:
+    with explaining_damage(), open_file(sample.path) as file:
         image = open_image(file)
     return image.format != "HEIF" and image.width * image.height <= MOST_PIXELS_IN_0_2

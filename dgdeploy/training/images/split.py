@@ -3,15 +3,18 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 from dgdeploy.choices import Layout
-from dgdeploy.data.copies import copies_among, samples_digest
+from dgdeploy.data.copies import samples_digest, with_digests
 from dgdeploy.data.datasets import read_dataset
 from dgdeploy.data.datasets.names import stored_name
-from dgdeploy.data.run_images import ListedImage, RunImages
-from dgdeploy.data.samples import Dataset, Sample, in_order
+from dgdeploy.data.digest_set import among
+from dgdeploy.data.labels import classes_of, require_agreement, spelled_as
+from dgdeploy.data.run_images import Inherited, ListedImage, RunImages
+from dgdeploy.data.samples import Dataset, Sample, empty_class, in_order, require_unicode
 from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.tables import format_table
@@ -29,6 +32,8 @@ class Split:
     training: list[Sample]
     validation: list[Sample]
     held_out: list[Sample]
+    checked: bool = True
+    inherited: Inherited | None = None
 
     @property
     def classes(self) -> list[str]:
@@ -46,7 +51,13 @@ class Split:
         return samples_digest(self.training, self.validation)
 
     def run_images(self) -> RunImages:
-        return RunImages(digest=self.digest(), training=_listed(self.training), validation=_listed(self.validation))
+        return RunImages(
+            digest=self.digest(),
+            training=_listed(self.training),
+            validation=_listed(self.validation),
+            checked=self.checked,
+            inherited=self.inherited,
+        )
 
     def table(self) -> str:
         """Image counts, with a row per class and a column per domain."""
@@ -72,11 +83,50 @@ def split_data(
     layout: Layout | None = None,
     val: Path | None = None,
     val_domain: str | None = None,
+    inherited: Inherited | None = None,
+    checked: bool = True,
 ) -> Split:
+    """Without `checked`, labels and copies are taken as they come, which is how older runs were split."""
     if val and val_domain:
         raise DgdeployError("Both --val and --val-domain were given", "Choose one.")
     validators = [val_domain] if val_domain else []
     dataset = read_dataset(data, layout, domains=[*targets, *sources, *validators])
+    if checked and not sources:
+        dataset.require_every_domain()
+    sources, validators = _roles(dataset, targets, sources, validators)
+    used = {*sources, *validators}
+    training = [sample for sample in dataset.trainable if sample.domain in sources]
+    classes = classes_of(training) if checked else in_order(sample.label for sample in training)
+    require_unicode("class", classes)
+    require_unicode("domain", dataset.domains)
+    training = spelled_as(training, classes)
+    held_out = spelled_as([sample for sample in dataset.samples if sample.domain not in used], classes)
+    if checked and not recipe.trust_labels:
+        require_agreement(training)
+    if checked:
+        training = with_digests(training)
+    if val:
+        # A target's own training and validation lists are no more fit to validate on than its test list.
+        unscored = [sample for sample in [*(dataset.training or ()), *dataset.validation] if sample.domain not in used]
+        training, validation = with_own_validation(training, held_out + unscored, val)
+    elif validators:
+        validation = with_digests([sample for sample in dataset.samples if sample.domain in validators])
+    else:
+        learned = _learned(training, inherited)
+        training, validation = with_source_validation(training, dataset.validation, recipe, learned)
+    split = Split(training, spelled_as(validation, classes), held_out, checked, inherited)
+    if checked:
+        split = _without_leaks(split, recipe)
+    else:
+        split = replace(split, training=with_digests(split.training), validation=with_digests(split.validation))
+    require_trainable(split)
+    return split
+
+
+def _roles(
+    dataset: Dataset, targets: Collection[str], sources: Collection[str], validators: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """The domains that train, and the one that validates if one was named."""
     targets, sources, validators = map(dataset.require_domains, (targets, sources, validators))
     if twice := [name for name, count in Counter([*targets, *sources, *validators]).items() if count > 1]:
         raise DgdeployError(
@@ -88,22 +138,10 @@ def split_data(
     sources = sources or [name for name in dataset.domains if name not in {*targets, *validators, *test_only}]
     if not sources:
         raise DgdeployError("No domain is left to train on", "Hold out fewer domains.")
-    _require_no_empty_class(dataset, sources)
-    training = [sample for sample in dataset.trainable if sample.domain in sources]
-    used = {*sources, *validators}
-    held_out = [sample for sample in dataset.samples if sample.domain not in used]
-    if val:
-        # A target's own training and validation lists are no more fit to validate on than its test list.
-        unscored = [sample for sample in [*(dataset.training or ()), *dataset.validation] if sample.domain not in used]
-        training, validation = with_own_validation(training, held_out + unscored, val)
-    elif validators:
-        validation = [sample for sample in dataset.samples if sample.domain in validators]
-    else:
-        training, validation = with_source_validation(training, dataset.validation, recipe)
-    split = Split(training, validation, held_out)
-    require_trainable(split)
-    _report_leaks(split)
-    return split
+    for folder in dataset.empty:
+        if folder.domain in sources:
+            raise empty_class(folder)
+    return sources, validators
 
 
 def require_trainable(split: Split) -> None:
@@ -113,7 +151,10 @@ def require_trainable(split: Split) -> None:
             f"The sources have only the class {listing(classes)}", "Add a second class, or check --layout."
         )
     if not split.validation:
-        raise DgdeployError("There are no images to validate on", "Add images or groups to each class, or pass --val.")
+        raise DgdeployError(
+            "There are no images to validate on",
+            "Add images or groups to each class, or pass --val. Those that `weights` was trained on cannot serve.",
+        )
     if unknown := in_order({sample.label for sample in split.validation}.difference(classes)):
         raise DgdeployError(
             f"The validation class {listing(unknown)} has no training images", "Add some, or remove it from validation."
@@ -127,22 +168,30 @@ def _listed(samples: Sequence[Sample]) -> list[ListedImage]:
     ]
 
 
-def _require_no_empty_class(dataset: Dataset, sources: Collection[str]) -> None:
-    for group in dataset.empty:
-        if group.domain in sources:
-            raise DgdeployError(f"The class folder {group.path} has no images", "Add images to it, or remove it.")
+def _learned(samples: Sequence[Sample], inherited: Inherited | None) -> set[str]:
+    """The digests of those that the starting weights were trained on."""
+    digests = [sample.digest for sample in samples]
+    return set(compress(digests, among(digests, inherited.training_digests))) if inherited else set()
 
 
-def _report_leaks(split: Split) -> None:
-    """Copies stay in training: to drop them would let a target choose the training images."""
-    if shared := ({s.group for s in split.training} & {s.group for s in split.validation}) - {""}:
-        log.warning("Leak: the chosen validation images share groups with training: %s", listing(in_order(shared)))
-    used = [*split.training, *split.validation]
-    if shared := ({s.group for s in used} & {s.group for s in split.held_out}) - {""}:
-        log.warning("Leak: a held-out domain shares groups with the sources: %s", listing(in_order(shared)))
-    if leaks := list(copies_among(used, split.held_out)):
-        log.warning(
-            "Leak: %d source image(s) are also in a held-out domain, which flatters its score: %s",
-            len(leaks),
-            listing((f"{source.name} = {target.name}" for source, target in leaks), 3),
+def _without_leaks(split: Split, recipe: Recipe) -> Split:
+    """Copies in a target stay in training, or the target would choose the training images. `eval` leaves them out."""
+    trained = {sample.digest for sample in split.training if sample.digest}
+    trained |= _learned(split.validation, split.inherited)
+    validation = [sample for sample in split.validation if sample.digest not in trained]
+    if split.validation and not validation:
+        raise DgdeployError("Every validation image is a copy of a training image", "Validate on other images.")
+    if copies := [sample.name for sample in split.validation if sample.digest in trained]:
+        log.info("Not validating on %d copies of training images: %s", len(copies), listing(copies, 3))
+    if not recipe.allow_shared_groups:
+        _require_other_groups(split.training, validation, "the validation images")
+        _require_other_groups([*split.training, *validation], split.held_out, "a held-out domain")
+    return replace(split, validation=validation)
+
+
+def _require_other_groups(used: Sequence[Sample], scored: Sequence[Sample], name: str) -> None:
+    if shared := ({sample.group for sample in used} & {sample.group for sample in scored}) - {""}:
+        raise DgdeployError(
+            f"The group {listing(in_order(shared))} is both in the sources and in {name}, whose score it would flatter",
+            "Keep each group on one side. If you mean it, pass --set allow_shared_groups=true.",
         )

@@ -8,7 +8,7 @@ from dgdeploy.manifest import Record
 class Validation(Record):
     """One line of the metrics log."""
 
-    format_version: int = 3
+    format_version: int = 4
     step: int
     seconds: float
     lr: float
@@ -16,6 +16,7 @@ class Validation(Record):
     train_losses: list[float] = Field(default_factory=list)  # its means over equal parts of the same steps
     val_loss: float
     val_accuracy: float
+    val_balanced_accuracy: float | None = None  # the mean over classes
     augmented_val_accuracy: float | None = None
     augmented_val_loss: float | None = None
     figures: dict[str, float] = Field(default_factory=dict)  # style weights, and the method's own losses
@@ -47,9 +48,10 @@ class History(Record):
 
 
 class TrainingResult(Record):
-    format_version: int = 2
+    format_version: int = 3
     steps: int
     seconds: float
     best_step: int
     val_accuracy: float
     stopped_early: bool
+    near_chance: bool | None = None  # None if the run did not record it

@@ -13,17 +13,18 @@ from torch import Tensor
 from dgdeploy.data.run_images import RUN_IMAGES, RUN_MARKER, RunImages
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import require_writable_parent, write_bytes, write_text
-from dgdeploy.manifest import RUN_MANIFEST, RUN_WEIGHTS, Manifest, parse_stored, read_stored_text
+from dgdeploy.manifest import RUN_MANIFEST, RUN_STATE, RUN_WEIGHTS, Manifest, parse_stored, read_stored_text
 from dgdeploy.runtime.stored.checkpoint import NEXT_MANIFEST, mark_finished, settle_checkpoint, write_checkpoint
 from dgdeploy.training.recipe import Recipe, load_recipe
 from dgdeploy.training.storage.records import History, TrainingResult, Validation
 from dgdeploy.training.storage.replacement import CANDIDATE, replace_with_candidate, settle_replacement
 from dgdeploy.training.storage.state_file import read_state, write_state
 
-RECIPE, METRICS, STATE, RESULT, LOCK = "recipe.toml", "metrics.jsonl", "state.safetensors", "result.json", ".lock"
+RECIPE, METRICS, STATE, RESULT, LOCK = "recipe.toml", "metrics.jsonl", RUN_STATE, "result.json", ".lock"
 METHOD, REPORT, BOARD = "method.safetensors", "training-report.html", "tensorboard"
 PROGRESS = (RESULT, STATE, REPORT, METHOD, METRICS)  # what a new run must not inherit
-SETTINGS_THAT_LEAVE_WEIGHTS_ALONE = {"cache_gb"}
+SETTINGS_OF_SPEED = {"cache_gb", "compile"}
+SETTINGS_THAT_LEAVE_WEIGHTS_ALONE = SETTINGS_OF_SPEED | {"trust_labels", "allow_shared_groups"}
 
 
 class RunFolder:

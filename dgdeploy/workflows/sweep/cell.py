@@ -14,7 +14,7 @@ from dgdeploy.evaluation.accuracy import evaluate
 from dgdeploy.files import write_text
 from dgdeploy.manifest import Record, parse_stored, read_stored_text
 from dgdeploy.runtime import Classifier
-from dgdeploy.training import Recipe, train
+from dgdeploy.training import NearChanceError, Recipe, TrainingResult, train
 from dgdeploy.training.recipe import Share
 from dgdeploy.training.storage.run_folder import LOCK, STATE, RunFolder
 from dgdeploy.workflows.run_report import write_run_report
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 class DomainScore(Record):
     accuracy: Share
     count: int
-    left_out: int = 0  # images that are unreadable, or of a class that the sources lack
+    left_out: int = 0  # images that are unreadable, copies of a source's, or of a class that the sources lack
 
 
 class Score(Record):
@@ -64,18 +64,7 @@ def run_cell(cell: Cell, device: str = "auto") -> Score:
         cell.folder.require_same_recipe(cell.recipe)  # --force may have replaced it since this cell was planned
         if score := whole_score(cell.run, cell.split):
             return score
-        run = RunFolder(cell.run)
-        begun = (cell.run / STATE).exists()
-        result = run.result() or train(
-            cell.data,
-            cell.run,
-            cell.recipe,
-            sources=cell.split.sources,
-            layout=cell.layout,
-            device=device,
-            resume=begun,
-            force=not begun,
-        )
+        result = RunFolder(cell.run).result() or _train(cell, device)
         write_run_report(cell.run)
         earlier = read_score(cell.run)
         domains = earlier.domains if earlier else {}
@@ -85,9 +74,34 @@ def run_cell(cell: Cell, device: str = "auto") -> Score:
         return score
 
 
+def _train(cell: Cell, device: str) -> TrainingResult:
+    begun = (cell.run / STATE).exists()
+    try:
+        return train(
+            cell.data,
+            cell.run,
+            cell.recipe,
+            sources=cell.split.sources,
+            layout=cell.layout,
+            device=device,
+            resume=begun,
+            force=not begun,
+        )
+    except NearChanceError as error:  # a table without its bad runs would flatter the recipe
+        log.warning("%s", error.cause)
+        return error.result
+
+
 def _score(cell: Cell, targets: list[str], device: str) -> dict[str, DomainScore]:
     with Classifier.load(cell.run, device=device) as classifier:
-        found = evaluate(classifier, cell.data, domains=targets, layout=cell.layout).domains
+        # Unknown classes were refused, or allowed, when the cell was planned.
+        result = evaluate(classifier, cell.data, domains=targets, layout=cell.layout, skip_unknown_classes=True)
+    found = result.domains
+    if seen := [name for name in targets if (found[name].seen if name in found else name in result.trained_on)]:
+        raise CheckFailedError(
+            f"The model has already seen {listing(seen)}, in its sources or its starting weights",
+            "Leave that domain out, or remove its copies from the sources.",
+        )
     if lacking := [name for name in targets if name not in found]:
         raise CheckFailedError(
             f"No image of {listing(lacking)} could be scored", "Check its images and classes, or leave it out."

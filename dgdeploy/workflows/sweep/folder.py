@@ -68,6 +68,10 @@ class RecipeFolder:
         file = self.path / PLAN
         return parse_stored(Plan, read_stored_text(file), file) if file.exists() else None
 
+    def planned_targets(self, split: DomainSplit) -> list[str]:
+        planned = plan.splits if (plan := self.plan()) else []
+        return [name for each in planned if each.split.name == split.name for name in each.split.targets]
+
     def require_same_recipe(self, recipe: Recipe) -> None:
         try:
             RunFolder(self.path).require_same_recipe(recipe.model_copy(update={"seed": 0}))

@@ -3,19 +3,21 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dgdeploy.choices import Layout, Protocol
 from dgdeploy.data.copies import samples_digest
 from dgdeploy.data.datasets import read_dataset
-from dgdeploy.data.samples import Dataset, Sample
-from dgdeploy.errors import DgdeployError
+from dgdeploy.data.labels import require_known
+from dgdeploy.data.samples import Dataset, Sample, require_unicode
+from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.training import Recipe, load_recipe
 from dgdeploy.training.images.split import split_data
+from dgdeploy.training.inheritance import inherited_by
 from dgdeploy.training.model import checked_network
 from dgdeploy.training.recipe import built_in_recipes
-from dgdeploy.training.storage.run_folder import SETTINGS_THAT_LEAVE_WEIGHTS_ALONE
+from dgdeploy.training.storage.run_folder import RESULT, SETTINGS_OF_SPEED, STATE
 from dgdeploy.workflows.sweep.cell import Cell
 from dgdeploy.workflows.sweep.folder import MOST_SEEDS, Plan, PlannedSplit, SweepFolder
 from dgdeploy.workflows.sweep.splits import DomainSplit, choose_splits
@@ -61,6 +63,9 @@ def read_request(
     named = _by_name(recipes)
     loaded = {name: load_recipe(recipe, **settings, seed=0) for name, recipe in named.items()}
     dataset = read_dataset(data, layout, domains=[*targets, *sources])
+    require_unicode("domain", dataset.domains)
+    if not (sources and targets):
+        dataset.require_every_domain()
     splits = choose_splits(dataset, protocol, sources, targets)
     digests = _digests(dataset, splits)
     classes = len({sample.label for sample in dataset.trainable})
@@ -79,12 +84,29 @@ def read_request(
     return Request(data.absolute(), layout, splits, seeds, loaded, plans)
 
 
-def require_trainable(cells: Sequence[Cell]) -> None:
-    """Make `train`'s own checks, once for each split and each recipe. This also downloads pretrained weights."""
+def require_trainable(cells: Sequence[Cell], *, force: bool) -> None:
+    """Make the checks of `train` and `eval`, once for each split and each recipe. This also downloads weights.
+
+    What has been admitted or begun is not checked again, so that a sweep which an older release began goes on.
+    """
+    cells = [cell for cell in cells if force or not any((cell.run / name).exists() for name in (STATE, RESULT))]
     for cell in {cell.split.name: cell for cell in cells}.values():
-        classes = split_data(cell.data, cell.recipe, sources=cell.split.sources, layout=cell.layout).classes
-    for cell in {cell.folder.path: cell for cell in cells}.values():
-        checked_network(cell.recipe, len(classes), needs_weights=True)
+        split = split_data(cell.data, cell.recipe, sources=cell.split.sources, layout=cell.layout)
+        if not cell.recipe.trust_labels:
+            targets = set(cell.split.targets).difference(() if force else cell.folder.planned_targets(cell.split))
+            scored = (sample for sample in split.held_out if sample.domain in targets)
+            require_known(
+                scored, split.classes, "To score only the classes that the sources have, pass --trust-labels."
+            )
+    for path, cell in {cell.folder.path: cell for cell in cells}.items():
+        inherited = inherited_by(cell.recipe)
+        targets = {name for other in cells if other.folder.path == path for name in other.split.targets}
+        if seen := [name for name in inherited.domains if name in targets]:
+            raise DgdeployError(
+                f"The weights in {cell.recipe.weights} have already seen {listing(seen)}, so it cannot be held out",
+                "Name another --target, or start from other weights.",
+            )
+        checked_network(cell.recipe, replace(split, inherited=inherited), needs_weights=True)
 
 
 def _by_name(recipes: Sequence[str | os.PathLike[str]]) -> dict[str, str]:
@@ -114,5 +136,5 @@ def _differences(named: Recipe, used: Recipe) -> dict[str, str]:
     return {
         key: "x".join(map(str, value)) if key == "image_size" else str(value)
         for key, value in used
-        if value != getattr(named, key) and key not in SETTINGS_THAT_LEAVE_WEIGHTS_ALONE
+        if value != getattr(named, key) and key not in SETTINGS_OF_SPEED
     }

@@ -63,7 +63,7 @@ def _run_unfinished(
     require_room(folder, request, force=force)
     pending = [cell for cell in cells if force or not whole_score(cell.run, cell.split)]
     where, endings = runner(pending, len(cells))
-    require_trainable(pending)
+    require_trainable(pending, force=force)
     admit(folder, request, force=force)
     for plan in on_other_data(folder, request):
         log.warning("The folder's tables leave out %s, which was run on other images", plan.recipe)

@@ -37,7 +37,8 @@ def captions(table: Table) -> Iterator[str]:
             yield f"*{row.recipe} was run with {overrides_text(row)}{caveat}."
         if row.left_out:
             most = listing(f"{count} of {name}" for name, count in row.left_out.items())
-            yield f"{row.recipe} is not scored on unreadable images or classes that its sources lack: up to {most}."
+            kinds = "unreadable images, copies of source images, or classes that its sources lack"
+            yield f"{row.recipe} is not scored on {kinds}: up to {most}."
     yield from _about_papers(table)
 
 

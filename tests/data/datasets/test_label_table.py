@@ -137,7 +137,7 @@ def test_a_table_beside_folders_is_pointed_out(read, caplog):
 
 
 def test_eval_reports_a_missing_file(cli, tiny_run, tiny_data, tmp_path):
-    (tmp_path / "t.csv").write_text(f"path,label\n{tiny_data}/ink/bars/ink0.png,bars\ngone.png,discs")
+    (tmp_path / "t.csv").write_text(f"path,label\n{tiny_data}/ink/bars/ink0.png,bars\ngone.png,bars")
     finished = cli("eval", tiny_run, tmp_path / "t.csv")
     assert finished.status == 1 and "gone.png" in finished.stderr
 

@@ -36,20 +36,10 @@ def test_each_file_is_a_domain(arrays):
     assert read_dataset(arrays / "grey.npz").samples == found.samples[12:]
 
 
-@pytest.mark.parametrize(
-    ("labels", "names", "warning"),
-    [
-        (LABELS == 1, ["0", "1"], ""),
-        (np.array([b"0 ", b"1"] * 6), ["0", "1"], ""),
-        (LABELS * 0, ["0", "0"], ""),
-        (LABELS + 1, ["1", "2"], "numbered from 0 in colour, grey and from 1 in other"),
-        (["cat", "dog"] * 6, ["cat", "dog"], "No class of other is in another domain"),
-    ],
-)
-def test_labels_that_do_not_match_the_other_domains_get_a_warning(arrays, caplog, labels, names, warning):
+@pytest.mark.parametrize("labels", [LABELS == 1, np.array([b"0 ", b"1"] * 6), LABELS * 1.0])
+def test_labels_of_any_type_name_the_same_classes(arrays, labels):
     np.savez(arrays / "other.npz", images=GREY, labels=labels)
-    assert [sample.label for sample in read_dataset(arrays).samples[-2:]] == names
-    assert warning in caplog.text if warning else not caplog.text
+    assert [sample.label for sample in read_dataset(arrays).samples[-2:]] == ["0", "1"]
 
 
 def test_splits_are_domains_only_if_one_is_named(tmp_path):

@@ -23,7 +23,7 @@ def test_each_domain_gets_the_check_that_predict_would_give_it(classifier, tiny_
     labels, domains = zip(*((classifier.classes.index(one.label), one.domain) for one in sources), strict=True)
     classifier.info = with_feature_statistics(classifier.info, features, labels, domains)
     data = write_tree(tmp_path, folder="{label}/{domain}")  # so that the domains take turns
-    result = evaluate(classifier, data)
+    result = evaluate(classifier, data, include_training_images=True)
     for name, domain in result.domains.items():
         check = ShiftCheck(classifier.info.feature_statistics)
         for scores in classifier.score_files(data.glob(f"*/{name}/*.png")):

@@ -30,7 +30,7 @@ def test_each_figure_is_that_of_the_corrupted_pixels_cropped_once(classifier, tm
         labels = np.take(classifier.classes, classifier.run(pixels)["logits"].argmax(1))
         return np.mean(labels == [sample.label for sample in samples])
 
-    found = evaluate(classifier, data, corruption_images=100, seed=5).corruptions
+    found = evaluate(classifier, data, corruption_images=100, seed=5, include_training_images=True).corruptions
     assert found.by_corruption == {name: [accuracy(name, level) for level in SEVERITIES] for name in CORRUPTIONS}
     assert found.count == 6 and found.by_severity[-1] < found.by_severity[0]
 

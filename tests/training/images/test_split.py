@@ -1,6 +1,6 @@
-import re
 import shutil
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -74,21 +74,81 @@ def test_the_split_of_plain_folders_stays_what_stored_runs_used(tmp_path):
     assert split.digest() == "fecae5e78c009ca4870ac7f828a81afe3c24e76d6e3e7e23ebf74b63e53856ea"
 
 
-def test_a_copy_in_a_target_is_reported_and_changes_nothing(tiny_data, tmp_path, caplog):
+def test_a_copy_in_a_target_changes_nothing(tiny_data, tmp_path):
     data = shutil.copytree(tiny_data, tmp_path / "data")
     before = split_data(data, load_recipe(), targets=["ink"])
-    assert "Leak" not in caplog.text
     shutil.copy(data / "day/bars/day3.png", data / "ink/discs/renamed.png")
     assert split_data(data, load_recipe(), targets=["ink"]).digest() == before.digest()
-    assert re.search(r"Leak: 1 source image.*day3.png = .*renamed.png", caplog.text)
 
 
-def test_a_copy_between_arrays_is_reported(tmp_path, caplog):
-    images = np.arange(11 * 4, dtype=np.uint8).reshape(11, 2, 2)
-    np.savez(tmp_path / "a", images=images[:6], labels=[0, 1] * 3)
-    np.savez(tmp_path / "b", images=images[5:], labels=[0, 1] * 3)
-    split_data(tmp_path, load_recipe(), targets=["b"])
-    assert re.search(r"Leak: 1 source image.*a.npz#5 = .*b.npz#0", caplog.text)
+def contents(samples):
+    return {sample.source.tobytes() if sample.stack else sample.path.read_bytes() for sample in samples}
+
+
+@pytest.mark.parametrize("twin", ["{domain}/{label}", "{domain} again/{label}"])
+def test_copies_stay_on_one_side(tiny_data, tmp_path, twin):
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    for file in list(data.glob("d*/*/*")):
+        folder = data / twin.format(domain=file.parts[-3], label=file.parts[-2])
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, folder / f"copy of {file.name}")
+    split = split_data(data, load_recipe(), targets=["ink"])
+    assert (len(split.training), len(split.validation)) == (156, 36)
+    assert not contents(split.training) & contents(split.validation)
+
+
+def test_copies_in_an_array_stay_on_one_side(tmp_path):
+    images = np.arange(20 * 4, dtype=np.uint8).reshape(20, 2, 2)
+    np.savez(tmp_path / "a", images=np.tile(images, (2, 1, 1)), labels=[0, 1] * 20)
+    split = split_data(tmp_path, load_recipe())
+    assert len(split.validation) == 8 and not contents(split.training) & contents(split.validation)
+
+
+def test_copies_of_a_source_do_not_validate_in_a_named_domain(tiny_data, tmp_path):
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    shutil.copytree(data / "day", data / "twin")
+    with pytest.raises(DgdeployError, match="Every validation image is a copy"):
+        split_data(data, load_recipe(), sources=["day"], val_domain="twin")
+    shutil.copytree(data / "dusk", data / "twin", dirs_exist_ok=True)
+    split = split_data(data, load_recipe(), sources=["day"], val_domain="twin")
+    assert contents(split.validation) == {file.read_bytes() for file in data.glob("dusk/*/*")}
+
+
+def test_copies_in_different_groups_do_not_validate(tiny_data, tmp_path):
+    data = shutil.copytree(tiny_data / "day", tmp_path / "day")
+    for file in list(data.glob("*/day?.png")):
+        shutil.copy(file, file.with_stem(f"again{file.stem}"))
+    rows = [f"{file},{file.parent.name},{file.stem}" for file in sorted(data.glob("*/*"))]
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label,group", *rows]))
+    split = split_data(tmp_path / "labels.csv", load_recipe(val_fraction=0.5))
+    assert not contents(split.training) & contents(split.validation)
+
+
+@given(st.lists(st.tuples(*map(st.sampled_from, ("ab", "xyz", "0123456789"))), min_size=1), st.integers(0, 9))
+def test_no_digest_is_on_both_sides_and_none_that_was_learned_validates(rows, seed):
+    samples = [replace(sample, group="", digest=sample.group) for sample in grouped(rows)]
+    training, validation = set_aside(samples, 0.4, seed, learned={"0", "1"})
+    assert Counter(training + validation) == Counter(samples)
+    assert not {sample.digest for sample in validation} & {"0", "1", *(sample.digest for sample in training)}
+
+
+@pytest.mark.parametrize("loose", [[], ["1.png"]], ids=["not mounted", "only loose images"])
+def test_a_domain_folder_without_classes_is_not_passed_over(tiny_data, tmp_path, loose):
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    (data / "night").mkdir()
+    for name in loose:
+        shutil.copy(data / "day/bars/day0.png", data / "night" / name)
+    with pytest.raises(DgdeployError, match="night has no class folders"):
+        split_data(data, load_recipe(), targets=["ink"])
+    assert split_data(data, load_recipe(), sources=["day"]).sources == ["day"]
+
+
+@pytest.mark.parametrize("folder", ["day/bars", "ink"])
+def test_a_name_that_is_not_utf8_is_refused(tiny_data, tmp_path, folder):
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    (data / folder).rename((data / folder).with_name("caf\udce9"))
+    with pytest.raises(DgdeployError, match=r"caf.udce9' is not UTF-8"):
+        split_data(data, load_recipe(), sources=["day"])
 
 
 def grouped(rows):
@@ -115,22 +175,22 @@ def test_groups_come_near_the_share_of_each_class(groups, share):
     assert first != other or groups == 2
 
 
-def test_the_groups_of_a_table_reach_the_split(tiny_data, tmp_path, caplog):
+def test_the_groups_of_a_table_reach_the_split(tiny_data, tmp_path):
     rows = [f"{file},{file.parent.name},{file.stem}\n" for file in sorted(tiny_data.glob("day/*/*"))]
     (tmp_path / "labels.csv").write_text("path,label,group\n" + "".join(rows))
     split = split_data(tmp_path / "labels.csv", load_recipe(val_fraction=0.25))
     assert sorted(Counter(sample.group for sample in split.validation).values()) == [3] * 4
-    assert "Leak" not in caplog.text
     (tmp_path / "val.csv").write_text("path,label,group\n" + rows[0])
-    split_data(tmp_path / "labels.csv", load_recipe(), val=tmp_path / "val.csv")
-    assert "share groups with training: day0" in caplog.text
+    with pytest.raises(DgdeployError, match="day0 is both in the sources and in the validation images"):
+        split_data(tmp_path / "labels.csv", load_recipe(), val=tmp_path / "val.csv")
 
 
-def test_a_group_in_a_source_and_a_target_is_reported(tiny_data, tmp_path, caplog):
+def test_a_group_in_a_source_and_a_target_needs_a_setting(tiny_data, tmp_path):
     rows = [f"{f},{f.parent.name},{f.parts[-3]},{'p7' * f.stem.endswith('7')}" for f in tiny_data.glob("*/*/*")]
     (tmp_path / "labels.csv").write_text("\n".join(["path,label,domain,group", *rows]))
-    split_data(tmp_path / "labels.csv", load_recipe(), targets=["ink"])
-    assert "shares groups with the sources: p7" in caplog.text
+    with pytest.raises(DgdeployError, match="p7 is both in the sources and in a held-out domain"):
+        split_data(tmp_path / "labels.csv", load_recipe(), targets=["ink"])
+    assert split_data(tmp_path / "labels.csv", load_recipe(allow_shared_groups=True), targets=["ink"]).held_out
 
 
 def test_a_target_file_that_may_not_be_read_stops_nothing(tiny_data, monkeypatch):

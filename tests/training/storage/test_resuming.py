@@ -1,8 +1,10 @@
 """What a checkpoint is trusted for."""
 
+import json
 import os
 import random
 import shutil
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -12,6 +14,7 @@ from safetensors.torch import save_file
 
 from dgdeploy.errors import CheckFailedError, DgdeployError
 from dgdeploy.training import loop
+from dgdeploy.training.beginning import Origin
 from dgdeploy.training.storage.run_folder import RunFolder
 from tests.image_files import forms
 from tests.images import snapshot
@@ -55,6 +58,20 @@ def test_a_state_without_checksums_resumes_to_the_same_weights(tiny_data, run, t
     train_briefly(tiny_data, run, resume=True)
     train_briefly(tiny_data, tmp_path / "whole")
     assert outcome(run) == outcome(tmp_path / "whole")
+
+
+def test_a_run_that_began_with_copies_on_both_sides_keeps_its_split(tiny_data, tmp_path):
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    for file in list(data.glob("day/*/*")):
+        shutil.copy(file, file.with_stem(f"{file.stem}b"))
+    (data / "day/bars").rename(data / "day/NaN")
+    with mock.patch("dgdeploy.training.beginning.Origin", partial(Origin, checked=False)):
+        run = train_until(3, data, tmp_path / "run")
+    stored = json.loads((run / "images.json").read_text())
+    assert stored["digest"] == "535c244b7567e666440f8385390cd05a02510cf580d1da5842bf0da67318b180"  # 0.3.0's
+    del stored["checked"], stored["inherited"]
+    (run / "images.json").write_text(json.dumps(stored | {"format_version": 2}))
+    assert train_briefly(data, run, resume=True).steps == 6
 
 
 def test_a_run_that_could_not_read_heic_goes_on_without_it(tiny_data, tmp_path):

@@ -1,0 +1,62 @@
+"""Starting from the weights of an earlier run."""
+
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from dgdeploy.data.run_images import read_run_images
+from dgdeploy.evaluation.accuracy import evaluate
+from dgdeploy.nn import create_model
+from dgdeploy.runtime import Classifier
+from dgdeploy.training import load_recipe, train
+from tests.training.runs import SHORT, outcome, train_briefly, train_until
+
+STILL = {"steps": 1, "lr": 1e-12}
+
+
+def head(run):
+    return load_file(run / "model.safetensors")["fc.weight"]
+
+
+def test_the_head_is_kept_by_name_without_a_warning(tiny_run, tiny_data, tmp_path, caplog):
+    data = shutil.copytree(tiny_data, tmp_path / "data", ignore=shutil.ignore_patterns("dusk", "ink"))
+    (data / "day/discs").rename(data / "day/zeros")  # so that stripes moves up, and the last class is new
+    train_briefly(data, tmp_path / "run", weights=str(tiny_run / "model.safetensors"), **STILL)
+    torch.testing.assert_close(head(tmp_path / "run")[:2], head(tiny_run)[[0, 2]])
+    assert not any(torch.allclose(head(tmp_path / "run")[2], row) for row in head(tiny_run))
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+
+
+def test_a_head_whose_classes_are_unknown_is_not_kept_by_position(tiny_run, tiny_data, tmp_path):
+    train_briefly(tiny_data, tmp_path / "run", weights=shutil.copy(tiny_run / "model.safetensors", tmp_path), **STILL)
+    assert not torch.allclose(head(tmp_path / "run"), head(tiny_run))
+
+
+@pytest.mark.parametrize("backbone", ["test_resnet", "test_vit", "lenet5"])
+def test_create_model_keeps_a_head_that_fits(backbone, tmp_path):
+    stored = create_model(backbone, num_classes=3).state_dict()
+    torch.save(stored, tmp_path / "weights.pth")
+    loaded = create_model(backbone, num_classes=3, weights=tmp_path / "weights.pth")
+    torch.testing.assert_close(loaded.state_dict(), stored)
+
+
+def test_what_the_earlier_run_learned_neither_validates_nor_counts_as_unseen(tiny_run, tiny_data, tmp_path):
+    recipe = load_recipe(**SHORT | STILL | {"seed": 1, "weights": str(tiny_run / "model.safetensors")})
+    train(tiny_data, tmp_path, recipe, sources=["day"], device="cpu")
+    validation = {image.path for image in read_run_images(tmp_path).validation}
+    assert len(validation) == 9 and validation <= {image.path for image in read_run_images(tiny_run).validation}
+    with Classifier.load(tmp_path, device="cpu") as classifier:
+        dusk = evaluate(classifier, tiny_data).domains["dusk"]
+    assert (dusk.seen, dusk.count) == (True, 9)
+
+
+def test_it_resumes_after_the_earlier_run_has_gone(tiny_run, tiny_data, tmp_path):
+    earlier = shutil.copytree(tiny_run, tmp_path / "earlier")
+    settings = {"weights": str(earlier / "model.safetensors"), "seed": 1}
+    train_briefly(tiny_data, tmp_path / "whole", **settings)
+    run = train_until(3, tiny_data, tmp_path / "run", **settings)
+    shutil.rmtree(earlier)
+    train_briefly(tiny_data, run, resume=True, **settings)
+    assert outcome(run) == outcome(tmp_path / "whole")
