@@ -15,6 +15,7 @@ STUB_LIBRARY, NO_DEVICE = 34, 100  # the CUresult values that a machine without 
 MULTIPROCESSORS, INTEGRATED, CAPABILITY_MAJOR, CAPABILITY_MINOR = 16, 18, 75, 76  # CUdevice_attribute values
 BOARD_MODEL = Path("/proc/device-tree/model")
 NVIDIA_PCI_VENDOR, DISPLAY_PCI_CLASS = "0x10de", "0x03"
+USE_CUDA_12 = "install the builds for CUDA 12 with the commands that `dgdeploy doctor` prints"
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,10 @@ def require_driver_for(package: str, cuda_version: str | None) -> None:
     """Refuse a package built for a later major version of CUDA than the driver's. Minor versions are compatible."""
     supported = find_driver().cuda_version
     if cuda_version and supported and int(cuda_version.split(".")[0]) > supported[0]:
+        otherwise = USE_CUDA_12 if supported[0] == 12 else f"install a build of {package} for CUDA {supported[0]}"
         raise DgdeployError(
             f"{package} is built for CUDA {cuda_version}, and the driver supports only {supported[0]}.{supported[1]}",
-            f"Update the NVIDIA driver, install a build of {package} for CUDA {supported[0]}, or pass --device cpu.",
+            f"Update the NVIDIA driver, {otherwise}, or pass --device cpu.",
         )
 
 

@@ -18,6 +18,7 @@ import onnxruntime
 from dgdeploy.errors import DgdeployError, batch_too_large, is_out_of_memory, listing
 from dgdeploy.runtime.backends.base import Tensors
 from dgdeploy.runtime.backends.ort import OrtBackend
+from dgdeploy.runtime.cuda_builds import refuse_missing_kernels
 from dgdeploy.runtime.device import gpu_index, require_driver_for
 
 PROVIDER = "CUDAExecutionProvider"
@@ -27,6 +28,7 @@ PROVIDER_OPTIONS = {
 }
 INSTALL = "Run `pip uninstall onnxruntime onnxruntime-gpu`, then `pip install 'onnxruntime-gpu[cuda,cudnn]'`"
 MOST_VALUES_IN_A_SHAPE = 8
+ERRORS_ONLY = 3
 
 
 def require_cuda_provider() -> None:
@@ -45,12 +47,16 @@ class OrtCudaBackend(OrtBackend):
         self.device = device
         with redirect_stdout(io.StringIO()) as complaints:  # it prints what it cannot find
             onnxruntime.preload_dlls()  # NVIDIA's wheels are not on the loader's path
+        # Its process-wide logger warns at each load that the provider is no plugin, which is true and harmless.
+        onnxruntime.set_default_logger_severity(ERRORS_ONLY)
         # `session.disable_cpu_ep_fallback` would also refuse the arithmetic on shapes that a dynamic batch needs, which
         # belongs on the CPU. So the first batch is profiled instead, which shows where each node ran and on what.
         self._profile_folder: TemporaryDirectory[str] | None = TemporaryDirectory(prefix="dgdeploy-profile-")
         self._first_run = threading.Lock()
-        self._stray_nodes: list[str] = []
+        self._stray_nodes: dict[str, str] = {}
         options = onnxruntime.SessionOptions()
+        # Its optimisers for INT8 are made for a CPU. One rounds biases to INT32, for which CUDA has no kernel.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(self._profile_folder.name, "placement"))
         super().__init__(model, options, (PROVIDER, PROVIDER_OPTIONS | {"device_id": str(gpu_index(device))}))
@@ -70,6 +76,7 @@ class OrtCudaBackend(OrtBackend):
         except Exception as error:  # its errors share no narrower base
             if is_out_of_memory(error):
                 raise batch_too_large(f"ONNX Runtime ran out of memory on {self.device}") from error
+            refuse_missing_kernels(error, f"onnxruntime-gpu {onnxruntime.__version__}", self.device)
             raise
         self._require_placement()
         return dict(zip(self._output_names, binding.copy_outputs_to_cpu(), strict=True))
@@ -86,21 +93,27 @@ class OrtCudaBackend(OrtBackend):
                 self._profile_folder.cleanup()
                 self._profile_folder = None
         if self._stray_nodes:
-            raise DgdeployError(
-                f"ONNX Runtime {onnxruntime.__version__} has no CUDA kernel for {listing(self._stray_nodes, most=3)}",
-                "For DFT, export with --lowering matmul. Otherwise upgrade it, use an engine, or pass --device cpu.",
-            )
+            raise _no_kernel(self._stray_nodes)
 
 
-def nodes_computed_on_cpu(profile: list[dict[str, Any]]) -> list[str]:
-    """The nodes that the CPU ran on data, as opposed to shapes."""
-    return list(
-        dict.fromkeys(
-            f"{event['name'].removesuffix('_kernel_time')} ({node['op_name']})"
-            for event in profile
-            if (node := event.get("args", {})).get("provider") == "CPUExecutionProvider" and _touches_data(node)
-        )
+def nodes_computed_on_cpu(profile: list[dict[str, Any]]) -> dict[str, str]:
+    """Each operator that the CPU ran on data, as opposed to shapes, with the name of its first node."""
+    first_nodes: dict[str, str] = {}
+    for event in profile:
+        if (node := event.get("args", {})).get("provider") == "CPUExecutionProvider" and _touches_data(node):
+            first_nodes.setdefault(node["op_name"], event["name"].removesuffix("_kernel_time"))
+    return first_nodes
+
+
+def _no_kernel(first_nodes: dict[str, str]) -> DgdeployError:
+    nodes = listing((f"{name} ({operator})" for operator, name in first_nodes.items()), most=3)
+    remedy = (
+        "Export the model again: `export` replaces the operators that it can, and names the line behind any other. "
+        "Or run an engine from `dgdeploy build`, or pass --device cpu."
     )
+    if first_nodes.keys() & {"DFT", "STFT"}:
+        remedy = "Export the model with --lowering matmul, or pass --device cpu."
+    return DgdeployError(f"ONNX Runtime {onnxruntime.__version__} has no CUDA kernel for {nodes}", remedy)
 
 
 def _touches_data(node: dict[str, Any]) -> bool:

@@ -7,8 +7,9 @@ from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import TensorSpec
 from dgdeploy.runtime import Session
 from dgdeploy.runtime.backends.pytorch.backend import TorchBackend
+from dgdeploy.runtime.backends.pytorch.device import torch_device
 from dgdeploy.runtime.probe import probe_feeds
-from tests.hollow_cuda import ADA, TURING, count, on_hollow_gpus
+from tests.hollow_cuda import ADA, TURING, count, no_kernels, on_hollow_gpus
 
 
 def replayed(session, sizes):
@@ -52,3 +53,13 @@ def test_a_module_that_waits_for_the_gpu_runs_without_a_graph():
 def test_the_hollow_libraries_leave_pytorchs_check_of_devices_in_force():
     with pytest.raises(DgdeployError, match="same device"):
         on_hollow_gpus(replays_of, adds_a_cpu_tensor)
+
+
+def start_without_kernels():
+    with no_kernels():
+        torch_device(TURING)
+
+
+def test_a_gpu_that_torch_was_not_compiled_for_is_named():
+    with pytest.raises(DgdeployError, match=r"torch \S+ was not compiled for Hollow GPU sm_75.*Install a release"):
+        on_hollow_gpus(start_without_kernels)

@@ -3,6 +3,7 @@
 import torch
 
 from dgdeploy.errors import DgdeployError, first_line
+from dgdeploy.runtime.cuda_builds import refuse_missing_kernels
 from dgdeploy.runtime.device import require_driver_for, resolve_device
 
 
@@ -20,5 +21,6 @@ def torch_device(device: str) -> torch.device:
     try:
         torch.ones(1, device=chosen).item()  # only running a kernel shows whether the build covers this GPU
     except RuntimeError as error:
+        refuse_missing_kernels(error, f"torch {torch.__version__}", str(chosen))
         raise DgdeployError(f"PyTorch cannot use {chosen} ({first_line(error)})", remedy) from error
     return chosen
