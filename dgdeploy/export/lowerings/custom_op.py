@@ -5,9 +5,9 @@ docs/lowerings.md has each node's contract.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, get_args
 
+import numpy as np
 import onnx_ir as ir
 import torch
 from torch import Tensor, nn
@@ -15,22 +15,25 @@ from torch.export import Dim
 
 from dgdeploy.export.lowerings.matmul import Matmul
 from dgdeploy.export.lowerings.whole import Kind, WholeTransforms, interleaved, kernel_transform, separated, sides_of
-from dgdeploy.export.onnx_graph import to_function
+from dgdeploy.export.onnx_graph import OPSET, to_function
 from dgdeploy.nn import FrequencyNorm, SCNorm, in_form
 
 DOMAIN = "dgdeploy"
 VERSION = 1
+NAMESPACE = "plugin_namespace"  # TensorRT looks for a plugin only if a node has this attribute
+
+Lengths = tuple[int, ...]
 
 
 class CustomOp(WholeTransforms):
     def __init__(self) -> None:
-        self._bodies: dict[str, Callable[[], ir.Function]] = {}
+        self._layers: dict[str, FrequencyNorm] = {}
 
     def prepare(self, model: nn.Module) -> nn.Module:
         def replaced(module: nn.Module) -> nn.Module:
             if isinstance(module, FrequencyNorm):
                 node = LayerNode(module)
-                self._bodies[node.name] = partial(_layer_body, node.name, module)
+                self._layers[node.name] = module
                 return node
             for name, child in list(module.named_children()):
                 module.register_module(name, replaced(child))
@@ -39,14 +42,22 @@ class CustomOp(WholeTransforms):
         return replaced(in_form(model, "closed"))
 
     def kernel(self, kind: Kind, signals: Tensor, lengths: list[int]) -> Tensor:
-        # A function has one body, and its matrices depend on the lengths, so the name holds them.
-        name = f"{kind}_{'x'.join(map(str, lengths))}"
-        self._bodies[name] = partial(_transform_body, name, kind, lengths)
-        shape = [signals.shape[0], *sides_of(kind, lengths)[1], *[2] * (kind != "Irfft")]
-        return _node(name, [signals], shape)
+        shape = [signals.shape[0], *sides_of(kind, lengths)[1], *_parts(kind != "Irfft")]
+        return _node(kind, [signals], shape, lengths=lengths)
 
-    def functions(self) -> list[Callable[[], ir.Function]]:
-        return list(self._bodies.values())
+    def finish(self, model: ir.Model) -> None:
+        calls: dict[str, list[ir.Node]] = {}
+        for node in model.graph:
+            if node.domain == DOMAIN:
+                calls.setdefault(node.op_type, []).append(node)
+        functions = [_layer_body(name, layer) for name, layer in self._layers.items() if name in calls]
+        for kind in get_args(Kind):
+            if kind in calls:
+                functions += _transform_functions(kind, calls[kind])
+        for function in functions:
+            for name in calls[function.name][0].attributes if function.name in calls else ():
+                function.attributes.add(ir.Attr(name, ir.AttributeType.UNDEFINED, None))
+            model.functions[function.identifier()] = function
 
 
 class LayerNode(nn.Module):
@@ -72,16 +83,69 @@ class Call(nn.Module):
         return self.function(*inputs)
 
 
-def _node(name: str, inputs: Sequence[Tensor], shape: Sequence[Any]) -> Tensor:
-    return torch.onnx.ops.symbolic(f"{DOMAIN}::{name}", inputs, dtype=torch.float32, shape=shape, version=VERSION)
+def _node(name: str, inputs: Sequence[Tensor], shape: Sequence[Any], **attributes: Any) -> Tensor:
+    return torch.onnx.ops.symbolic(
+        f"{DOMAIN}::{name}", inputs, attributes | {NAMESPACE: DOMAIN}, dtype=torch.float32, shape=shape, version=VERSION
+    )
 
 
-def _transform_body(name: str, kind: Kind, lengths: list[int]) -> ir.Function:
+def _parts(is_complex: bool) -> list[int]:
+    return [2] if is_complex else []
+
+
+def _input_sizes(kind: Kind, lengths: Lengths) -> list[int]:
+    return [*sides_of(kind, list(lengths))[0], *_parts(kind != "Rfft")]
+
+
+def _body_name(kind: Kind, lengths: Lengths) -> str:
+    return f"{kind}_{'x'.join(map(str, lengths))}"
+
+
+def _transform_functions(kind: Kind, calls: list[ir.Node]) -> list[ir.Function]:
+    """A body for each set of lengths, and the operator's own function, which chooses one.
+
+    ONNX's overloads would say this directly, but TensorRT ignores them and gives every call the first body. It also
+    drops a branch only if the condition is a plain constant, so each call carries its conditions as attributes.
+    """
+    lengths_of = {call: tuple(call.attributes["lengths"].as_ints()) for call in calls}
+    choices = list(dict.fromkeys(lengths_of.values()))
+    x, bodies = ir.Value(name="x"), [_transform_body(kind, lengths) for lengths in choices]
+    conditions: list[ir.Node] = []  # TensorRT reads a function's attributes only outside its branches
+    nodes = _body_call(kind, choices[-1], x)
+    for lengths in reversed(choices[:-1]):
+        name = _body_name(kind, lengths)
+        for call, own in lengths_of.items():
+            call.attributes.add(ir.AttrTensor(f"is_{name}", ir.tensor(np.array(lengths == own))))
+        flag = ir.RefAttr("value", f"is_{name}", ir.AttributeType.TENSOR)
+        conditions.append(_named(f"{name}.condition", "Constant", [], attributes={"value": flag}))
+        branches = {
+            side: ir.Graph([], steps[-1].outputs, nodes=steps, name=f"{name}.{side}")
+            for side, steps in (("then_branch", _body_call(kind, lengths, x)), ("else_branch", nodes))
+        }
+        nodes = [_named(f"{name}.chosen", "If", conditions[-1].outputs, attributes=branches)]
+    graph = ir.Graph([x], nodes[-1].outputs, nodes=conditions + nodes, opset_imports={"": OPSET, DOMAIN: VERSION})
+    return [*bodies, ir.Function(DOMAIN, kind, graph=graph, attributes=[])]
+
+
+def _body_call(kind: Kind, lengths: Lengths, x: ir.Value) -> list[ir.Node]:
+    name = _body_name(kind, lengths)
+    # This changes nothing where it runs. Shapes are also inferred in branches that never do, and must fit there too.
+    sizes = _named(f"{name}.sizes", "Constant", [], attributes={"value_ints": [0, *_input_sizes(kind, lengths)]})
+    fitted = _named(f"{name}.fitted", "Reshape", [x, *sizes.outputs])
+    return [sizes, fitted, _named(f"{name}.result", name, fitted.outputs, domain=DOMAIN)]
+
+
+def _named(name: str, op_type: str, inputs: Sequence[ir.Value], **options: Any) -> ir.Node:
+    return ir.node(op_type, inputs, outputs=[ir.Value(name=name)], name=name, **options)
+
+
+def _transform_body(kind: Kind, lengths: Lengths) -> ir.Function:
     def transform(x: Tensor) -> Tensor:
-        return interleaved(Matmul().transform(x if kind == "Rfft" else separated(x), kernel_transform(kind, lengths)))
+        signal = x if kind == "Rfft" else separated(x)
+        return interleaved(Matmul().transform(signal, kernel_transform(kind, list(lengths))))
 
-    example = torch.zeros(2, *sides_of(kind, lengths)[0], *[2] * (kind != "Rfft"))
-    return to_function(DOMAIN, name, Call(transform), {"x": example}, [{0: Dim.DYNAMIC}])
+    example = torch.zeros(2, *_input_sizes(kind, lengths))
+    return to_function(DOMAIN, _body_name(kind, lengths), Call(transform), {"x": example}, [{0: Dim.DYNAMIC}])
 
 
 def _state(layer: FrequencyNorm) -> dict[str, Tensor]:
