@@ -34,6 +34,17 @@ def build(
             metavar=options.DEVICES, help="Where it runs. This GPU is built for and checked on; cpu uses none."
         ),
     ] = "auto",
+    tf32: Annotated[
+        bool, typer.Option("--tf32", help="Let FP32 products use tensor cores: faster, and about as exact as FP16.")
+    ] = False,
+    plugin: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="A TensorRT plugin (.so, .dll or .py) to run, and to copy beside the engine. Repeatable.",
+        ),
+    ] = None,
+    accept_changed: options.AcceptChanged = False,
     as_json: options.Json = False,
     force: options.Force = False,
 ) -> None:
@@ -50,11 +61,23 @@ def build(
 
     from dgdeploy.runtime.build import build_engine
 
-    record = build_engine(model, out, backend, opt_batch, max_batch, device, force=force)
+    record = build_engine(
+        model,
+        out,
+        backend,
+        opt_batch,
+        max_batch,
+        device,
+        tf32=tf32,
+        plugins=plugin or (),
+        accept_changed=accept_changed,
+        force=force,
+    )
     if as_json:
         print_json({"path": out} | record.model_dump(exclude={"manifest"}))
         return
     batches = f"batches of {record.batch.min} to {record.batch.max}" if record.batch else "a fixed batch"
-    wrote = f"Wrote {out} and {out.name}.json: {decimal(record.engine.size)}, {batches}."
+    beside = " and ".join([f"{out.name}.json", *(file.beside(out).name for file in record.plugins)])
+    wrote = f"Wrote {out} and {beside}: {decimal(record.engine.size)}, {batches}."
     parity = shlex.join(["dgdeploy", "parity", str(model), str(out)])
     print_lines([wrote, f"Probe: {record.check_status}.", f"For the full check, run this on the GPU: {parity}"])

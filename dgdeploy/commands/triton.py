@@ -6,6 +6,7 @@ import typer
 
 from dgdeploy.commands import options
 from dgdeploy.commands.output import print_json, print_lines
+from dgdeploy.errors import listing
 
 
 def triton(
@@ -20,24 +21,25 @@ def triton(
             help="The largest batch to run at once. 0 never joins requests.  [default: the engine's, or 64]",
         ),
     ] = None,
+    accept_changed: options.AcceptChanged = False,
     as_json: options.Json = False,
     force: options.Force = False,
 ) -> None:
     """Write a model into a Triton model repository.
 
-    Its labels go with it, and its requests are joined into batches.
+    Its requests are joined into batches. A classifier gets its labels, and returns the confidences that predict does.
 
     \b
     Example:
       dgdeploy triton pacs.onnx --out models
     """
-    from dgdeploy.runtime.triton.repository import write_repository
+    from dgdeploy.runtime.triton.repository import serving_command, write_repository
 
-    config = write_repository(model, out, max_batch, force=force)
-    folder, most = out / config["name"], config["max_batch_size"]
+    configs = write_repository(model, out, max_batch, accept_changed=accept_changed, force=force)
+    folders = [out / config["name"] for config in configs]
     if as_json:
-        print_json({"path": folder, "config": config})
+        print_json({"path": folders[0], "config": configs[0], "parts": configs[1:]})
         return
-    batching = f"batches of up to {most}" if most else "no dynamic batching"
-    command = shlex.join(["tritonserver", f"--model-repository={out.absolute()}"])
-    print_lines([f"Wrote {folder}, with {batching}.", f"Serve it: {command}"])
+    joins = any("dynamic_batching" in config for config in configs)
+    batching = f"batches of up to {configs[0]['max_batch_size']}" if joins else "no dynamic batching"
+    print_lines([f"Wrote {listing(folders)}, with {batching}.", f"Serve it: {shlex.join(serving_command(out))}"])

@@ -25,13 +25,14 @@ def row_mixing(session: "Session") -> str | None:
     if has_independent_rows(session.manifest):
         return None
     export, inputs = session.manifest and session.manifest.export, session.inputs
-    least, most = (export.min_batch, export.max_batch) if export else (1, None)
-    size = max(least, min(filter(None, (TRIAL_ROWS, most, session.backend.max_batch))))
+    size = session.nearest_batch(min(TRIAL_ROWS, session.backend.max_batch or TRIAL_ROWS))
     ranges = export.probe.ranges if export and export.probe else {spec.name: _range(spec.dtype) for spec in inputs}
     feeds, changed, strangers = (probe_feeds(inputs, ranges, seed, batch=size) for seed in (0, 0, 1))
     for spec in filter(has_batch, inputs):
         changed[spec.name][1::2] = strangers[spec.name][1::2]
-    kept = slice(None, 0 if size > least else None, -1)  # in other places, and fewer if the model takes fewer
+    kept = slice(
+        None, 0 if size > session.nearest_batch(1) else None, -1
+    )  # in other places, and fewer if the model takes fewer
     first, among_strangers, elsewhere = map(session.run, (feeds, changed, rows_of(feeds, inputs, kept)))
     for name, rows in first.items():
         if (rows.shape[:1], among_strangers[name].shape) != ((size,), rows.shape):

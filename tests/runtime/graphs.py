@@ -1,5 +1,7 @@
 """Small ONNX files for the runtime's tests."""
 
+import json
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -53,5 +55,14 @@ def with_probe(path, precision="fp32"):
     export = ExportInfo(lowering="none", precision=precision, inputs=inputs, outputs=outputs, probe=probe)
     manifest = Manifest(kind="tensor", versions={}, export=export)
     onnx.helper.set_model_props(model, {ONNX_METADATA_KEY: manifest.model_dump_json()})
+    onnx.save(model, path)
+    return path
+
+
+def edit_manifest(path, part, **fields):
+    model = onnx.load(path)
+    manifest = json.loads(model.metadata_props[0].value)
+    manifest[part] |= fields
+    onnx.helper.set_model_props(model, {ONNX_METADATA_KEY: json.dumps(manifest)})
     onnx.save(model, path)
     return path

@@ -3,8 +3,10 @@
 Each name and argument is checked against the real `tensorrt_rtx` class. The builder is never simulated.
 """
 
+import os
 import re
 from contextlib import contextmanager
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from unittest import mock
 
@@ -28,10 +30,12 @@ DTYPES = {"float32": trt.float32, "float16": trt.float16, "uint8": trt.uint8, "i
 def simulated_tensorrt(computes, gpu=RTX_4090, max_batch=64):
     """Any plan behaves as the ONNX file `computes`. Add a method's name to `.failing` to have it report failure."""
     rtx = open_library("tensorrt-rtx")
-    with machine(gpu), simulated_cuda() as cuda:
+    with machine(gpu), simulated_cuda() as cuda, TemporaryDirectory() as caches:
+        os.environ["XDG_CACHE_HOME"] = caches  # `machine` puts the environment back
         world = SimpleNamespace(cuda=cuda, model=computes, max_batch=max_batch, failing=set(), logger=rtx.logger)
         world.reason = ""  # logged with each failure
         world.on_host = set()
+        world.compiled = []  # each batch size that a context ran and did not find in its cache
         module = SimpleNamespace(**vars(trt) | {"Runtime": lambda logger: Like(trt.Runtime, Runtime(world), world)})
         with mock.patch.object(backend, "open_library", lambda name: Library(name, module, rtx.logger, rtx.errors)):
             yield world
@@ -65,7 +69,7 @@ class Like:
 def _accepts(method, args, kwargs):
     """The bindings give their signatures only as text."""
     for signature in re.findall(r"\((?:self|arg0): [\w.]+(.*)\) -> ", method.__doc__):
-        parameters = re.findall(r", (\w+): ([\w.]+)( =)?", signature)
+        parameters = re.findall(r", (\w+): ([\w.:]+)( =)?", signature)
         given = dict(zip((name for name, *_ in parameters), args, strict=False)) | kwargs
         fits = (_is_a(given[name], kind) if name in given else default for name, kind, default in parameters)
         if len(given) == len(args) + len(kwargs) and set(given) <= {name for name, *_ in parameters} and all(fits):
@@ -74,7 +78,7 @@ def _accepts(method, args, kwargs):
 
 
 def _is_a(value, kind):
-    name = kind.rpartition(".")[2]
+    name = re.split("[.:]", kind)[-1]
     return issubclass(value.real if isinstance(value, Like) else type(value), TYPES.get(name) or getattr(trt, name))
 
 
@@ -110,16 +114,43 @@ class Engine:
         return [trt.Dims([size, *self.specs[name].shape[1:]]) for size in (1, 1, self.world.max_batch)]
 
     def create_runtime_config(self):
-        return Like(trt.IRuntimeConfig, SimpleNamespace())
+        return Like(trt.IRuntimeConfig, RuntimeConfig(self.world), self.world)
 
     def create_execution_context(self, config=None):
         assert self.world.cuda.depth
-        return Like(trt.IExecutionContext, Execution(self), self.world)
+        cache = config.stand_in.cache if config else RuntimeCache(self.world)
+        return Like(trt.IExecutionContext, Execution(self, cache), self.world)
+
+
+class RuntimeConfig:
+    def __init__(self, world):
+        self.world, self.cache = world, RuntimeCache(world)
+
+    def create_runtime_cache(self):
+        return Like(trt.IRuntimeCache, RuntimeCache(self.world), self.world)
+
+    def set_runtime_cache(self, cache):
+        self.cache = cache.stand_in
+        return True
+
+
+class RuntimeCache:
+    def __init__(self, world):
+        self.world, self.sizes = world, set()
+
+    def deserialize(self, blob):
+        assert self.world.cuda.depth
+        self.sizes = set(blob)
+        return True
+
+    def serialize(self):
+        assert self.world.cuda.depth
+        return bytes(sorted(self.sizes))
 
 
 class Execution:
-    def __init__(self, engine):
-        self.engine, self.cuda = engine, engine.world.cuda
+    def __init__(self, engine, cache):
+        self.engine, self.cuda, self.cache = engine, engine.world.cuda, cache
         self.shapes, self.addresses, self.warm, self.stream = {}, {}, False, None
 
     def set_input_shape(self, name, shape):
@@ -139,6 +170,9 @@ class Execution:
         assert self.stream in (None, stream), "one context cannot serve two streams"
         self.warm, self.stream = True, stream
         shapes, addresses = dict(self.shapes), dict(self.addresses)
+        if (size := next(iter(shapes.values()))[0]) not in self.cache.sizes:
+            self.cache.sizes.add(size)
+            self.engine.world.compiled.append(size)
 
         def view(name, shape):
             return np.ndarray(shape, self.engine.specs[name].dtype, self.cuda.device_memory[addresses[name]])

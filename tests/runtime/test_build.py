@@ -12,6 +12,7 @@ import pytest
 from dgdeploy.errors import CheckFailedError, DgdeployError
 from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.runtime.backends.tensorrt import builder
+from dgdeploy.runtime.backends.tensorrt.caches import write_cache
 from dgdeploy.runtime.backends.tensorrt.library import Library, open_library
 from dgdeploy.runtime.build import build_engine
 from dgdeploy.runtime.stored.engine_record import BatchProfile, Target, read_record
@@ -70,6 +71,24 @@ def test_a_bad_request_changes_nothing(tmp_path, out, batch, options, cause):
     with no_gpu(), pytest.raises(DgdeployError, match=cause):
         build_engine(graphs.linear(tmp_path / "model.onnx", batch), out, **options)
     assert not out.parent.exists()
+
+
+def test_a_profile_stays_inside_the_range_that_the_export_holds_for(tmp_path, out):
+    model = graphs.with_probe(graphs.linear(tmp_path / "model.onnx"))
+    graphs.edit_manifest(model, "export", min_batch=2, max_batch=20)
+    for options in ({"max_batch": 21}, {"opt_batch": 21}, {"opt_batch": 1}, {"max_batch": 1}):
+        with pytest.raises(DgdeployError, match="right only for batches of 2 to 20"):
+            build_engine(model, out, device="cpu", **options)
+    record = build_engine(model, out, device="cpu", tf32=True)
+    assert (record.batch, read_record(out).tf32) == (BatchProfile(min=2, opt=20, max=20), True)
+
+
+def test_the_builders_warnings_reach_the_user(tmp_path, out, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("dgdeploy.runtime.backends.tensorrt.child"), "handlers", [caplog.handler])
+    build_engine(
+        graphs.save(tmp_path / "m.onnx", "g (int64[N, 6] x) => (int64[N, 6] y) { y = Neg(x) }"), out, device="cpu"
+    )
+    assert "Int64 binding" in caplog.text
 
 
 def test_float64_is_not_narrowed_in_silence(tmp_path, out):
@@ -142,7 +161,7 @@ class Spy:
 
     def create_timing_cache(self, content):
         self.offered.append(content)
-        return None if content == b"damaged" else self.get_timing_cache()
+        return None if content == b"foreign" else self.get_timing_cache()
 
     def set_timing_cache(self, cache, ignore_mismatch):
         return not ignore_mismatch
@@ -151,13 +170,15 @@ class Spy:
         return Like(trt.ITimingCache, SimpleNamespace(serialize=lambda: b"timings"))
 
 
-def test_classic_builds_turn_tf32_off_report_progress_and_keep_a_timing_cache(linear_onnx, tmp_path, monkeypatch):
+def test_classic_builds_use_tf32_only_if_asked_report_progress_and_keep_a_timing_cache(
+    linear_onnx, tmp_path, monkeypatch
+):
     def build():
         spy, steps = Spy(rtx.logger), []
         module = SimpleNamespace(**vars(trt) | {"Builder": lambda logger: spy})
         assert builder.build_plan(Library("tensorrt", module, rtx.logger, []), request, lambda: steps.append(1))
         assert steps
-        assert not spy.config.get_flag(trt.BuilderFlag.TF32)
+        assert spy.config.get_flag(trt.BuilderFlag.TF32) == request.tf32
         return spy.offered
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -165,7 +186,10 @@ def test_classic_builds_turn_tf32_off_report_progress_and_keep_a_timing_cache(li
     batch = BatchProfile(min=1, opt=2, max=4)
     request = builder.BuildRequest(backend="tensorrt", onnx=str(linear_onnx), batch=batch, target=target)
     assert build() == [b""]
+    request = request.model_copy(update={"tf32": True})
     assert build() == [b"timings"]
     (cache,) = tmp_path.glob("dgdeploy/*Orin*")
-    cache.write_bytes(b"damaged")
-    assert build() == [b"damaged", b""]
+    cache.write_bytes(cache.read_bytes()[:-1])
+    assert build() == [b""]
+    write_cache(cache.name, b"foreign")
+    assert build() == [b"foreign", b""]

@@ -20,7 +20,8 @@ DATATYPES = {
     **{f"float{bits}": f"FP{bits}" for bits in (16, 32, 64)},
     "bfloat16": "BF16",
 }
-ENUM_FIELDS = {"data_type", "format"}
+ENUM_FIELDS = {"data_type", "format", "kind"}
+ONNX_PLATFORM, ENGINE_PLATFORM = "onnxruntime_onnx", "tensorrt_plan"
 
 Config = dict[str, Any]
 
@@ -53,6 +54,11 @@ def model_config(
         if takes_images:
             config["input"][0]["format"] = "FORMAT_NHWC" if inputs[0].dtype == "uint8" else "FORMAT_NCHW"
     return config
+
+
+def entries(mapping: dict[str, Any]) -> list[Config]:
+    """A protobuf map, as its text format lists one."""
+    return [{"key": key, "value": value} for key, value in mapping.items()]
 
 
 def as_pbtxt(config: Config) -> str:

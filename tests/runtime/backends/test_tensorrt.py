@@ -2,6 +2,7 @@
 
 import gc
 import json
+import logging
 import shlex
 
 import pytest
@@ -9,9 +10,11 @@ import pytest
 from dgdeploy.errors import CheckFailedError, DgdeployError
 from dgdeploy.runtime import Session
 from dgdeploy.runtime.backends.tensorrt.backend import TensorRtBackend
-from dgdeploy.runtime.stored.engine_record import read_record, sidecar_path
+from dgdeploy.runtime.backends.tensorrt.library import open_library
+from dgdeploy.runtime.device import gpu_at
+from dgdeploy.runtime.stored.engine_record import Target, read_record, sidecar_path
 from tests.runtime import graphs
-from tests.runtime.simulated_machine import RTX_4090, machine, no_gpu
+from tests.runtime.simulated_machine import AGX_ORIN, ORIN_NANO, RTX_4090, machine, no_gpu
 from tests.runtime.simulated_tensorrt import Like, simulated_tensorrt, trt
 
 
@@ -55,8 +58,56 @@ def test_an_engine_from_another_version_is_refused(linear_engine, world):
 
 
 def test_an_engine_for_another_gpu_is_refused(linear_engine, world):
-    edit_record(linear_engine, target={"gpu": "T4", "compute_capability": "7.5", "platform": "linux-x86_64"})
+    edit_record(linear_engine, target=Target(gpu="T4", compute_capability="7.5", platform="linux-x86_64").model_dump())
     assert_refused_with_rebuild(linear_engine, "built for T4.*this is GeForce RTX 4090")
+
+
+def test_an_engine_for_another_orin_is_refused_unless_its_record_is_too_old_to_say(linear_engine, linear_onnx):
+    with machine(AGX_ORIN):
+        target = Target.of(gpu_at("cuda:0"))
+    with simulated_tensorrt(linear_onnx, ORIN_NANO):
+        edit_record(linear_engine, target=target.model_dump())
+        assert_refused_with_rebuild(linear_engine, "built for Orin .*16 multiprocessors.*this is Orin .*8 multi")
+        older = target.model_dump(include={"gpu", "compute_capability", "platform"})
+        edit_record(linear_engine, format_version=2, target=older)
+        Session.load(linear_engine).close()
+
+
+@pytest.mark.parametrize(
+    ("gib", "board", "matches"),
+    [
+        (7.4, "NVIDIA Jetson Orin Nano Engineering Reference Developer Kit Super", True),
+        (7.0, None, True),
+        (7.4, "NVIDIA Jetson Orin NX Engineering Reference Developer Kit", False),
+        (15.3, None, False),
+    ],
+)
+def test_orins_with_equal_gpus_differ_by_module_and_memory_but_not_by_carrier(gib, board, matches):
+    orin = {"gpu": "Orin", "compute_capability": "8.7", "platform": "linux-aarch64", "multiprocessors": 8}
+    nano = Target(**orin, memory_bytes=int(7.4 * 2**30), board="NVIDIA Jetson Orin Nano Developer Kit")
+    other = Target(**orin, memory_bytes=int(gib * 2**30), board=board)
+    assert nano.matches(other) == other.matches(nano) == matches
+
+
+def test_each_of_tensorrts_warnings_is_logged_once(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("dgdeploy.runtime.backends.tensorrt.library"), "handlers", [caplog.handler])
+    for severity in (trt.ILogger.WARNING, trt.ILogger.WARNING, trt.ILogger.INFO):
+        open_library("tensorrt-rtx").logger.log(severity, f"a message of severity {severity.name}")
+    assert [record.getMessage() for record in dict.fromkeys(caplog.records)] == [
+        "tensorrt-rtx: a message of severity WARNING"
+    ]
+
+
+@pytest.mark.parametrize(("tf32", "error", "passes"), [(False, 3e-3, False), (True, 3e-3, True), (True, 0.1, False)])
+def test_the_probe_allows_for_tf32_only_in_an_engine_that_uses_it(linear_engine, world, tmp_path, tf32, error, passes):
+    edit_record(linear_engine, tf32=tf32)
+    world.model = graphs.linear(tmp_path / "rounded.onnx", weights=graphs.WEIGHTS * (1 + error))
+    if passes:
+        Session.load(linear_engine).close()
+    else:
+        with pytest.raises(CheckFailedError) as failure:
+            Session.load(linear_engine)
+        assert ("--tf32" in failure.value.remedy) == tf32
 
 
 def test_an_engine_that_tensorrt_rejects_is_refused_with_its_reason(linear_engine, world):
@@ -115,7 +166,15 @@ def test_each_load_runs_the_probe_and_writes_nothing(linear_engine, world, tmp_p
 
 @pytest.mark.parametrize(
     "method",
-    ["create_runtime_config", "create_execution_context", "set_input_shape", "set_tensor_address", "execute_async_v3"],
+    [
+        "create_runtime_config",
+        "create_runtime_cache",
+        "set_runtime_cache",
+        "create_execution_context",
+        "set_input_shape",
+        "set_tensor_address",
+        "execute_async_v3",
+    ],
 )
 def test_a_failure_in_a_return_value_is_an_error(linear_engine, world, method):
     world.failing.add(method)

@@ -1,9 +1,13 @@
 """tests/commands/test_triton.py has what the command writes."""
 
+from dataclasses import replace
+
 import onnx
 import pytest
 
 from dgdeploy.errors import DgdeployError
+from dgdeploy.runtime.artifact import open_artifact
+from dgdeploy.runtime.triton.batching import batching_for
 from dgdeploy.runtime.triton.repository import write_repository
 from tests.runtime import graphs
 
@@ -19,3 +23,14 @@ def test_a_model_is_never_copied_without_its_weights(tmp_path, holder):
     with pytest.raises(DgdeployError, match="weights in another file"):
         write_repository(path, tmp_path / "models")
     assert not (tmp_path / "models").exists()
+
+
+@pytest.mark.parametrize(("axis", "joins"), [(1, True), (0, False)])
+def test_an_engines_requests_are_joined_only_after_a_trial(tmp_path, linear_engine, axis, joins):
+    from tests.runtime.simulated_tensorrt import simulated_tensorrt
+
+    text = f"""m (float[N, 6] x) => (float[N, 6] output_0, float[N, 6] output_1) {{
+        output_0 = Relu(x) output_1 = Softmax<axis = {axis}>(x) }}"""
+    artifact = replace(open_artifact(linear_engine), manifest=None)
+    with simulated_tensorrt(graphs.save(tmp_path / "m.onnx", text), max_batch=8):
+        assert batching_for(artifact, artifact.engine.inputs, None) == (8 if joins else 0, joins)

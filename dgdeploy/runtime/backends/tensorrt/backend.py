@@ -1,23 +1,31 @@
 """Running an engine."""
 
+import logging
 import weakref
+from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dgdeploy.errors import DgdeployError, first_line, is_out_of_memory
+from dgdeploy.errors import DgdeployError, first_line, is_out_of_memory, listing
 from dgdeploy.manifest import TensorSpec
 from dgdeploy.runtime.artifact import Artifact
 from dgdeploy.runtime.backends.base import Backend, Pending, Tensors
 from dgdeploy.runtime.backends.tensorrt.library import Library, open_library
+from dgdeploy.runtime.backends.tensorrt.plugins import load_plugins
+from dgdeploy.runtime.backends.tensorrt.rtx import KernelCache, sizes_to_compile
 from dgdeploy.runtime.device import find_driver, gpu_at, gpu_index, require_driver_for
-from dgdeploy.runtime.feeds import has_batch
-from dgdeploy.runtime.stored.engine_record import BatchProfile, EngineRecord, Target
+from dgdeploy.runtime.feeds import batch_size, has_batch
+from dgdeploy.runtime.stored.engine_record import BatchProfile, EngineRecord, Target, checked_plugins
 
 if TYPE_CHECKING:
+    from dgdeploy.runtime.backends.cuda.driver import Context
     from dgdeploy.runtime.backends.cuda.lane import Layouts, Shapes
+    from dgdeploy.runtime.backends.cuda.pipeline import Pipeline
+
+log = logging.getLogger(__name__)
 
 
 def check(name: str, device: str) -> str:
@@ -38,38 +46,82 @@ def check(name: str, device: str) -> str:
 
 def load(artifact: Artifact, device: str) -> Backend:
     assert artifact.engine
-    return TensorRtBackend(artifact.plan, artifact.engine, artifact.path, device)
+    plugins = checked_plugins(artifact.path, artifact.engine)
+    return TensorRtBackend(artifact.plan, artifact.engine, artifact.path, device, plugins)
 
 
 class TensorRtBackend(Backend):
-    def __init__(self, plan: bytes, record: EngineRecord, path: Path, device: str) -> None:
+    def __init__(
+        self, plan: bytes, record: EngineRecord, path: Path, device: str, plugins: Iterable[Path] = ()
+    ) -> None:
         from dgdeploy.runtime.backends.cuda.driver import Context
         from dgdeploy.runtime.backends.cuda.pipeline import Pipeline
 
         self.name, self.device, self.inputs = record.backend, device, record.inputs
         self.max_batch = record.batch.max if record.batch else None
+        self.tf32 = record.tf32
         self.probe_remedy = record.rebuild_remedy(path)
         library = open_library(record.backend)
         here = Target.of(gpu_at(device))
         _require_same_setting(library, record, path, here)
-        context = Context(gpu_index(device))
-        with context.current():
+        self._context, self._batch = Context(gpu_index(device)), record.batch
+        with self._context.current():
+            load_plugins(library, plugins, needs_cufft=record.needs_cufft)
             engine = _Engine(library, plan, record, path, here)
-        self._pipeline = Pipeline(context, lambda: _Execution(engine))
-        self._release = weakref.finalize(self, self._pipeline.close)  # for callers who never close it
+        self._engine = weakref.proxy(engine)  # the pipeline owns it, and frees it while the context is current
+        self._compiled_sizes: list[int] = []
+        self._pipeline = Pipeline(self._context, lambda: _Execution(engine))
+        # For callers who never close it.
+        self._release = weakref.finalize(self, _close, self._pipeline, self._context, self._engine)
 
     def run(self, feeds: Tensors) -> Tensors:
         return self.submit(feeds)()
 
     def submit(self, feeds: Tensors) -> Pending:
-        return self._pipeline.submit(feeds)
+        if not self._compiled_sizes:
+            return self._pipeline.submit(feeds)
+        size = batch_size(feeds, self.inputs) or 0
+        padded_size = next(compiled for compiled in self._compiled_sizes if compiled >= size)
+        if padded_size == size:
+            return self._pipeline.submit(feeds)
+        rows = np.arange(padded_size) % size
+        padded = {spec.name: feeds[spec.name][rows] for spec in self.inputs if has_batch(spec)}
+        pending = self._pipeline.submit(feeds | padded)
+        return lambda: {name: output[:size] for name, output in pending().items()}
+
+    def warm_up(self) -> None:
+        """Compile a few batch sizes on both streams. From then on, each batch is padded to the next of them."""
+        if self._engine.kernels is None or self._batch is None:
+            return
+        sizes = sizes_to_compile(self._batch)
+        log.info("Preparing kernels for batches of %s", listing(sizes, most=40))
+        for size in reversed(sizes):  # the largest first, so that buffers are allocated once
+            feeds = {spec.name: np.zeros([axis or size for axis in spec.shape], spec.dtype) for spec in self.inputs}
+            for pending in [self._pipeline.submit(feeds), self._pipeline.submit(feeds)]:
+                pending()
+        self._compiled_sizes = sizes
+        _store_kernels(self._context, self._engine)  # now, since a server is often killed
 
     def close(self) -> None:
         self._release()
 
 
+def _close(pipeline: "Pipeline", context: "Context", engine: "_Engine") -> None:
+    try:
+        _store_kernels(context, engine)
+    finally:
+        pipeline.close()
+
+
+def _store_kernels(context: "Context", engine: "_Engine") -> None:
+    if engine.kernels:
+        with context.current():
+            engine.kernels.store()
+
+
 class _Engine:
     def __init__(self, library: Library, plan: bytes, record: EngineRecord, path: Path, here: Target) -> None:
+        self.kernels: KernelCache | None = None  # first, so that it is freed before the engine and the runtime
         self.library, self.output_names = library, [spec.name for spec in record.outputs]
         library.errors.clear()
         try:
@@ -100,6 +152,9 @@ class _Engine:
         for spec in record.inputs:
             if not self._takes(spec, record.batch):
                 raise record.refusal(path, f"{path} does not take the sizes that its sidecar gives for {spec.name!r}")
+        if library.is_rtx:
+            name = f"{library.name} {here.gpu} {record.engine.sha256[:16]}.kernels"
+            self.kernels = KernelCache(library, self.handle, name)
 
     def _takes(self, spec: TensorSpec, batch: BatchProfile | None) -> bool:
         shape = tuple(self.handle.get_tensor_shape(spec.name))
@@ -117,7 +172,7 @@ class _Execution:
     def __init__(self, engine: _Engine) -> None:
         library = engine.library
         self.capturable = not library.is_rtx  # TensorRT-RTX captures its own graphs
-        config = _rtx_config(engine) if library.is_rtx else None
+        config = engine.kernels.runtime_config() if engine.kernels else None
         self._context = engine.handle.create_execution_context(*([config] if config is not None else []))
         self._config, self._engine = config, engine  # both must outlive the context
         self._require(self._context is not None, "get memory to run in")
@@ -150,22 +205,12 @@ class _Execution:
             )
 
 
-def _rtx_config(engine: _Engine) -> Any:
-    trt, config = engine.library.trt, engine.handle.create_runtime_config()
-    if config is None:
-        raise DgdeployError(f"tensorrt-rtx cannot start ({engine.library.take_error()})", "See `dgdeploy doctor`.")
-    # By default a new shape runs on stand-in kernels for a while, and the probe would check only those.
-    config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-    config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
-    return config
-
-
 def _require_same_setting(library: Library, record: EngineRecord, path: Path, here: Target) -> None:
     """TensorRT's own refusals do not say what differs, and for another model of GPU it only warns."""
     if record.tensorrt_version != library.version:
         versions = f"{record.backend} {record.tensorrt_version}, and this machine has {library.version}"
         raise record.refusal(path, f"{path} was built by {versions}")
-    if record.target and record.target != here:
+    if record.target and not record.target.matches(here):
         raise record.refusal(path, f"{path} was built for {record.target}, and this is {here}")
 
 

@@ -1,16 +1,14 @@
 """Turning an ONNX file into a plan. This runs in a child process, because a builder can abort the one it is in."""
 
-import os
-import re
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dgdeploy.errors import DgdeployError
-from dgdeploy.files import write_bytes
 from dgdeploy.manifest import Record
+from dgdeploy.runtime.backends.tensorrt.caches import read_cache, write_cache
 from dgdeploy.runtime.backends.tensorrt.library import Library
+from dgdeploy.runtime.backends.tensorrt.plugins import load_plugins
 from dgdeploy.runtime.stored.engine_record import BatchProfile, Target
 
 
@@ -19,10 +17,14 @@ class BuildRequest(Record):
     onnx: str
     batch: BatchProfile | None
     target: Target | None
+    tf32: bool = False
+    plugins: tuple[Path, ...] = ()
+    needs_cufft: bool = False
 
 
 def build_plan(library: Library, request: BuildRequest, on_step: Callable[[], None]) -> bytes:
     trt = library.trt
+    load_plugins(library, request.plugins, needs_cufft=request.needs_cufft)
     try:
         builder = trt.Builder(library.logger)
     except TypeError as error:  # how the bindings report a constructor that failed
@@ -35,15 +37,24 @@ def build_plan(library: Library, request: BuildRequest, on_step: Callable[[], No
     library.errors.clear()  # with no GPU, several steps log a harmless complaint about the driver
     if not parser.parse_from_file(request.onnx):
         raise _parse_failure(library, parser, Path(request.onnx).name)
+    if request.plugins and not any(layer.type.name.startswith("PLUGIN") for layer in network):
+        raise DgdeployError(
+            f"No plugin takes over a node of {Path(request.onnx).name}",
+            "Export it again with --lowering custom-op, and give each creator a node's name, the version 1 and the "
+            "namespace dgdeploy.",
+        )
 
     config = builder.create_builder_config()
-    config.clear_flag(trt.BuilderFlag.TF32)
+    if request.tf32:
+        config.set_flag(trt.BuilderFlag.TF32)
+    else:
+        config.clear_flag(trt.BuilderFlag.TF32)
     monitor = config.progress_monitor = _monitor(trt, on_step)  # noqa: F841 - it too must outlive the build
     if request.batch:
         _add_profile(library, builder, network, config, request.batch)
     # TensorRT-RTX has no target and times nothing. Given a cache, it would look for a GPU.
-    cache_path = timing_cache_path(library, request.target) if request.target else None
-    timings = _attach_timings(config, cache_path) if cache_path else None
+    cache = f"{library.name} {library.version} {request.target.gpu}.timings" if request.target else None
+    timings = _attach_timings(config, read_cache(cache)) if cache else None
 
     library.errors.clear()
     plan = builder.build_serialized_network(network, config)
@@ -52,15 +63,9 @@ def build_plan(library: Library, request: BuildRequest, on_step: Callable[[], No
             f"{library.name} {library.version} cannot build {Path(request.onnx).name} ({library.take_error()})",
             "If memory ran out, lower --max-batch. Otherwise run the .onnx file with --backend onnxruntime.",
         )
-    if cache_path and timings is not None:
-        with suppress(OSError):  # only the next build's speed is at stake
-            write_bytes(cache_path, bytes(config.get_timing_cache().serialize()))
+    if cache and timings is not None:
+        write_cache(cache, bytes(config.get_timing_cache().serialize()))
     return bytes(plan)
-
-
-def timing_cache_path(library: Library, target: Target) -> Path:
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
-    return caches / "dgdeploy" / re.sub(r"[^\w.]+", "-", f"{library.name} {library.version} {target.gpu}.timings")
 
 
 def _parse_failure(library: Library, parser: Any, name: str) -> DgdeployError:
@@ -90,11 +95,8 @@ def _add_profile(library: Library, builder: Any, network: Any, config: Any, batc
         raise DgdeployError(f"{library.name} rejects the batch sizes ({library.take_error()})", "Lower --max-batch.")
 
 
-def _attach_timings(config: Any, path: Path) -> Any:
-    """Start from the stored timings, or from none if they are missing, damaged or from another GPU."""
-    stored = b""
-    with suppress(OSError):
-        stored = path.read_bytes()
+def _attach_timings(config: Any, stored: bytes) -> Any:
+    """Start from the stored timings, or from none if they are from another GPU."""
     for content in (stored, b""):
         timings = config.create_timing_cache(content)
         if timings is not None and config.set_timing_cache(timings, ignore_mismatch=False):

@@ -1,6 +1,7 @@
 """Both ends of the child process that builds a plan."""
 
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -14,8 +15,11 @@ from dgdeploy.runtime.backends.tensorrt.builder import BuildRequest, build_plan
 from dgdeploy.runtime.backends.tensorrt.library import open_library
 from dgdeploy.runtime.device import gpu_index
 
+log = logging.getLogger(__name__)
+
 PLAN = "plan"  # what the child leaves in its working folder
-STEP, REFUSAL = "dgdeploy: step", "dgdeploy: refusal "  # what it prints, which works on a full disk too
+# What it prints, which works on a full disk too.
+STEP, WARNING, REFUSAL = "dgdeploy: step", "dgdeploy: warning ", "dgdeploy: refusal "
 
 
 def build_in_child(request: BuildRequest, device: str, scratch: Path) -> bytes:
@@ -24,10 +28,13 @@ def build_in_child(request: BuildRequest, device: str, scratch: Path) -> bytes:
     command = [sys.executable, "-m", __name__, request.model_dump_json(), str(scratch)]
     status, last_words = _follow(command, scratch, child_environment(device), f"Building with {request.backend}")
     if status or not (scratch / PLAN).exists():
-        raise DgdeployError(
-            f"The {request.backend} builder {how_it_ended(status)}" + f": {last_words}" * bool(last_words),
-            "If memory ran out, lower --max-batch. Otherwise see `dgdeploy doctor`.",
-        )
+        cause = f"The {request.backend} builder {how_it_ended(status)}"
+        remedy = "If memory ran out, lower --max-batch. Otherwise see `dgdeploy doctor`."
+        if request.plugins:
+            remedy = (
+                "Check the plugin, and pass --backend tensorrt: TensorRT-RTX 1.7 aborts on a Python plugin's layer."
+            )
+        raise DgdeployError(f"{cause}: {last_words}" if last_words else cause, remedy)
     return (scratch / PLAN).read_bytes()
 
 
@@ -45,6 +52,9 @@ def _follow(command: list[str], folder: Path, environment: dict[str, str], descr
                 text = line.decode(errors="replace").strip()
                 if text.startswith(REFUSAL):
                     raise DgdeployError(*json.loads(text.removeprefix(REFUSAL)))
+                if text.startswith(WARNING):
+                    log.warning("%s", text.removeprefix(WARNING))
+                    continue
                 advance(text.count(STEP))
                 last_words = text.replace(STEP, "") or last_words
             child.wait()  # before its input is closed, which it takes for our death
@@ -68,6 +78,7 @@ def _serve(request: BuildRequest, scratch: Path) -> None:
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     threading.Thread(target=_end_with_parent, args=(lifeline, scratch), daemon=True).start()
+    logging.basicConfig(format=f"\n{WARNING}%(message)s")
     try:
         _save(build_plan(open_library(request.backend), request, lambda: _say(STEP, scratch)), scratch / PLAN)
     except DgdeployError as error:

@@ -1,5 +1,6 @@
 """Importing either TensorRT, and hearing what it says."""
 
+import logging
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -8,7 +9,10 @@ from typing import Any
 from dgdeploy.errors import DgdeployError, first_line, is_out_of_memory
 from dgdeploy.runtime.backends import BACKENDS, require_installed
 
+log = logging.getLogger(__name__)
+
 OLDEST_TENSORRT = (10, 3)
+HARMLESS_WARNING = "will not be queryable"  # the parser's, for each node of a function that is called twice
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,15 @@ def open_library(name: str) -> Library:
             f"TensorRT {trt.__version__} is too old", "Install 10.3 or later; on a Jetson, JetPack 6.1 or later."
         )
     errors: list[str] = []
+    warned: set[str] = set()
 
     class Logger(trt.ILogger):
         def log(self, severity: Any, message: str) -> None:
             if severity in (trt.ILogger.INTERNAL_ERROR, trt.ILogger.ERROR):
                 errors.append(message)
+            elif severity == trt.ILogger.WARNING and HARMLESS_WARNING not in message and message not in warned:
+                warned.add(message)  # some come with every batch
+                log.warning("%s: %s", name, " ".join(message.split()))
 
     logger = Logger()
     trt.init_libnvinfer_plugins(logger, "")  # DFT is one; a model that needs a missing plugin fails by name later
