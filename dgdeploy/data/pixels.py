@@ -8,6 +8,7 @@ from PIL import Image
 
 from dgdeploy.cores import usable_cores
 from dgdeploy.data.decoding import ImageSource, decode, detached
+from dgdeploy.data.resizing import resized
 from dgdeploy.data.threads import in_groups
 from dgdeploy.errors import UnreadableImageError
 from dgdeploy.manifest import Preprocessing
@@ -17,12 +18,8 @@ Loaded = np.ndarray | UnreadableImageError
 
 def load_pixels(source: ImageSource, preprocessing: Preprocessing) -> np.ndarray:
     """One image as uint8 (height, width, 3), at the model's size."""
-    size = (preprocessing.width, preprocessing.height)
-    resampling = Image.Resampling[preprocessing.interpolation.upper()]
-    resized = decode(
-        source, preprocessing, lambda image: image.resize(size, resampling, kept_region(image.size, preprocessing))
-    )
-    return np.asarray(resized if resized.mode == "RGB" else resized.convert("RGB"))
+    image = decode(source, preprocessing, partial(resized, preprocessing=preprocessing))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def try_pixels(source: ImageSource | UnreadableImageError, preprocessing: Preprocessing) -> Loaded:
@@ -57,14 +54,3 @@ def normalised(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     """A uint8 NHWC batch as the float NCHW that a model exported with `--input float` takes."""
     mean, std = np.array(preprocessing.mean, np.float32), np.array(preprocessing.std, np.float32)
     return ((pixels / np.float32(255) - mean) / std).transpose(0, 3, 1, 2)
-
-
-def kept_region(size: tuple[int, int], preprocessing: Preprocessing) -> tuple[float, float, float, float]:
-    width, height = size
-    kept_width, kept_height = float(width), float(height)
-    if preprocessing.resize != "squash":
-        zoom = min(width / preprocessing.width, height / preprocessing.height)
-        kept_width, kept_height = min(zoom * preprocessing.width, width), min(zoom * preprocessing.height, height)
-    left = (width - kept_width * preprocessing.crop_fraction) / 2
-    top = (height - kept_height * preprocessing.crop_fraction) / 2
-    return left, top, width - left, height - top

@@ -14,8 +14,9 @@ from torchvision.transforms.v2.functional import InterpolationMode, resize
 
 from dgdeploy.cores import usable_cores
 from dgdeploy.data.decoding import ImageSource
-from dgdeploy.data.pixels import Loaded, kept_region, own_copy, try_pixels
+from dgdeploy.data.pixels import Loaded, own_copy, try_pixels
 from dgdeploy.data.plain_jpegs import PlainJpeg, plain_jpeg
+from dgdeploy.data.resizing import resizing_for
 from dgdeploy.data.threads import in_groups
 from dgdeploy.errors import DgdeployError, UnreadableImageError, first_line
 from dgdeploy.manifest import Preprocessing
@@ -85,10 +86,15 @@ class JpegDecoder:
 
 
 def _read(source: ImageSource | UnreadableImageError, preprocessing: Preprocessing) -> PlainJpeg | Loaded:
-    return plain_jpeg(source) or try_pixels(source, preprocessing)
+    jpeg = plain_jpeg(source) if preprocessing.interpolation in AS_IN_PILLOW else None
+    return jpeg or try_pixels(source, preprocessing)
 
 
 def _resized(image: torch.Tensor, preprocessing: Preprocessing) -> torch.Tensor:
-    left, top, right, bottom = kept_region((image.shape[2], image.shape[1]), preprocessing)
-    kept = image[:, round(top) : round(bottom), round(left) : round(right)]
-    return resize(kept, [preprocessing.height, preprocessing.width], AS_IN_PILLOW[preprocessing.interpolation])
+    region, (width, height), crop = resizing_for((image.shape[2], image.shape[1]), preprocessing)
+    return _part(resize(_part(image, region), [height, width], AS_IN_PILLOW[preprocessing.interpolation]), crop)
+
+
+def _part(image: torch.Tensor, box: tuple[float, float, float, float]) -> torch.Tensor:
+    left, top, right, bottom = map(round, box)
+    return image[:, top:bottom, left:right]
