@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pillow_heif
+import tifffile
 from PIL import ExifTags, Image, ImageCms
 
 from dgdeploy.data.patterns import generated_images
@@ -236,3 +237,98 @@ def forms():
     """By file name."""
     kinds = (_orientations, _modes, _depths, _transparencies, _colour_spaces, _animations)
     return {name: form for kind in kinds for name, form in kind()}
+
+
+def tiff(samples, **options):
+    options = {"photometric": "rgb" if samples.shape[2:] == (3,) else "minisblack"} | options
+    tifffile.imwrite(file := io.BytesIO(), samples, **options)
+    return file.getvalue()
+
+
+def lzw_tiff(samples):
+    """Pillow compresses the bytes as a grey picture, whose tags are then set to say what they are."""
+    height, width, channels = samples.shape
+    as_bytes = samples.view(np.uint8).reshape(height, -1)
+    tags = {ExifTags.Base.SamplesPerPixel: 1, ExifTags.Base.RowsPerStrip: 7}
+    file = io.BytesIO(saved(as_bytes, "TIFF", compression="tiff_lzw", tiffinfo=tags))
+    with tifffile.TiffFile(file, mode="r+") as edited:
+        stated = {"ImageWidth": width, "SamplesPerPixel": channels, "BitsPerSample": (16,) * channels}
+        for name, value in (stated | {"PhotometricInterpretation": 2}).items():
+            edited.pages[0].tags[name].overwrite(value)
+    return file.getvalue()
+
+
+def cropped_avif(picture, box, **options):
+    """The crop box takes the place of a profile of the same length."""
+    (left, top, right, bottom), (height, width) = box, picture.shape[:2]
+    numbers = (right - left, 1, bottom - top, 1, left + right - width, 2, top + bottom - height, 2)
+    content = bytearray(saved(picture, "AVIF", icc_profile=bytes(28), **FINE_AVIF, **options))
+    at, start, end = content.index(b"colrprof"), content.index(b"ipco") + 4, content.index(b"ipma")
+    content[at : at + 36] = b"clap" + struct.pack(">8i", *numbers)
+    number = 1
+    while start + 4 < at:
+        start, number = start + int.from_bytes(content[start : start + 4], "big"), number + 1
+    content[content.index(number, end + 15)] |= 0x80  # a reader must apply it
+    return bytes(content)
+
+
+def _stacks():
+    planes, other = np.moveaxis(PICTURE, 2, 0), 255 - np.moveaxis(PICTURE, 2, 0)
+    yield "imagej.tif", Form(tiff(planes, imagej=True, metadata={"axes": "CYX"}), PICTURE)
+    yield "imagej 12.tif", Form(tiff(deepened(planes, 12), imagej=True, compression="zlib"), PICTURE)
+    yield "imagej in time.tif", Form(tiff(np.stack([planes, other]), imagej=True, metadata={"axes": "TCYX"}), PICTURE)
+    yield "imagej slices.tif", Form(tiff(planes, imagej=True, metadata={"axes": "ZYX"}), planes[0])
+    yield "imagej two.tif", Form(tiff(planes[:2], imagej=True), PICTURE * np.uint8([1, 1, 0]))
+    for name, options in {"ome": {"ome": True}, "shaped": {}}.items():
+        for axes, stack in {"ZCYX": np.stack([planes, other]), "CZYX": np.stack([planes, other], 1)}.items():
+            content = tiff(stack, photometric="minisblack", metadata={"axes": axes}, **options)
+            yield f"{name} {axes}.tif", Form(content, PICTURE)
+    yield "ome colour.tif", Form(tiff(PICTURE, ome=True), PICTURE)
+
+
+def _bands():
+    grey = {"photometric": "minisblack"}
+    for depth, colour in {8: PICTURE, 12: deepened(PICTURE, 12)}.items():
+        planes = np.moveaxis(colour, 2, 0)
+        yield f"{depth} bands.tif", Form(tiff(colour, planarconfig="contig", **grey), PICTURE)
+        yield f"{depth} bands apart.tif", Form(tiff(planes, planarconfig="separate", **grey), PICTURE)
+        packed = {"compression": "zlib", "predictor": True}
+        content = tiff(colour, planarconfig="contig", tile=(32, 32), byteorder=">", **grey, **packed)
+        yield f"{depth} bands in tiles.tif", Form(content, PICTURE)
+        content = tiff(planes, planarconfig="separate", rowsperstrip=7, bigtiff=True, **grey, **packed)
+        yield f"{depth} bands in strips.tif", Form(content, PICTURE)
+    yield "12 packed planes.tif", Form(deep_tiff(deepened(PICTURE, 12), packed=True, planes=True), PICTURE)
+    yield "12 lzw.tif", Form(lzw_tiff(deepened(PICTURE, 12)), PICTURE)
+    content = tiff(deepened(np.dstack([GREY, ALPHA])), extrasamples=["unassalpha"], **grey)
+    yield "clear deep grey.tif", Form(content, np.where(ALPHA, GREY, 255))
+
+
+def _numbers():
+    for name, picture in {"grey": GREY, "colour": PICTURE}.items():
+        for kind in ("float16", "float32", "float64"):
+            yield f"{name} {kind}.tif", Form(tiff((picture / 255).astype(kind)), picture)
+        content = tiff(np.float32(picture / 255), byteorder=">", compression="zlib")
+        yield f"{name} big packed floats.tif", Form(content, picture)
+        yield f"{name} whole floats.tif", Form(tiff(np.float32(picture)), picture)
+        yield f"{name} int8.tif", Form(tiff(np.int8(np.int16(picture) - 128)), picture)
+        signed = np.int16(np.int32(deepened(picture)) - 2**15)
+        yield f"{name} int16.tif", Form(tiff(signed), picture)
+        yield f"{name} big packed int16.tif", Form(tiff(signed, byteorder=">", compression="zlib"), picture)
+        yield f"{name} 12 in int16.tif", Form(tiff(np.int16(deepened(picture, 12))), picture)
+        yield f"{name} 12 in int32.tif", Form(tiff(np.int32(deepened(picture, 12))), picture)
+    yield "no data.tif", Form(tiff(np.where(ALPHA, GREY / 255, np.nan)), np.where(ALPHA, GREY, 0))
+    yield "overshoot.tif", Form(tiff(np.where(ALPHA, 1.02, -0.02)), ALPHA)
+
+
+def _crops():
+    framed = np.pad(PICTURE, ((4, 12), (20, 2), (0, 0)))
+    yield "cropped.avif", Form(cropped_avif(framed, (20, 4, 110, 64)), PICTURE, 1)
+    stored, exif = on_its_side(PICTURE, 6)
+    framed = np.pad(stored, ((4, 12), (20, 2), (0, 0)))
+    yield "cropped and turned.avif", Form(cropped_avif(framed, (20, 4, 80, 94), exif=exif), PICTURE, 1)
+
+
+@cache
+def scientific_forms():
+    """Those that Pillow alone misreads or refuses, and their neighbours."""
+    return {name: form for kind in (_stacks, _bands, _numbers, _crops) for name, form in kind()}

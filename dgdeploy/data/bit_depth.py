@@ -1,52 +1,108 @@
-"""Images with more than 8 bits a sample. Cameras store 10, 12 or 14 bits in 16, and the file does not say which."""
+"""Scaling samples to 8 bits. Cameras store 10, 12 or 14 bits in 16, and most files do not say which."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import get_args
 
 import numpy as np
+from PIL import Image
 
-from dgdeploy.data.deep_samples import DEEP_FORMATS, deep_samples
-from dgdeploy.data.opening import explaining_damage, open_file, open_image
-from dgdeploy.data.sampling import spread
+from dgdeploy.data.sample_arrays import FULL_SCALE, SampleArray
 from dgdeploy.errors import UnreadableImageError
-from dgdeploy.manifest import BitDepth
+from dgdeploy.manifest import BitDepth, Preprocessing
+
+DEPTHS: tuple[BitDepth, ...] = get_args(BitDepth)
+MOST_HOT_SHARE = 0.01  # of an image's samples
+OVERSHOOT = 0.05  # of the range, as sharpening or subtracting a dark frame leaves it
+CLEARLY_SIGNED = -(2**13)  # below any CT scan's air or padding
+
+
+def to_eight_bits(samples: SampleArray, preprocessing: Preprocessing) -> Image.Image:
+    values, white = levels_and_white(samples)
+    levels = _scaled(values, white or 2 ** _depth_to_read_at(values, preprocessing) - 1)
+    if samples.white_is_zero:
+        levels = 255 - levels
+    if samples.alpha is not None:
+        levels = np.dstack([levels, _scaled(samples.alpha, _opaque(samples.alpha))])
+    return Image.fromarray(levels)
+
+
+def levels_and_white(samples: SampleArray) -> tuple[np.ndarray, int | None]:
+    """The colour samples with black at 0, and their white. That is None where only the camera's depth can tell it."""
+    values = samples.colour
+    if values.dtype == np.uint8:
+        return values, 255
+    if values.dtype == np.int8:
+        return values.astype(np.int16) + 128, 255
+    if values.dtype.kind == "f" and not np.isnan(values).all():
+        values = np.where(np.isnan(values), 0, values)  # as maps mark where they have no data
+    low, high = float(values.min()), float(values.max())
+    if values.dtype == np.int16 and low < CLEARLY_SIGNED:
+        return values.astype(np.int32) + 2**15, FULL_SCALE
+    is_float = values.dtype.kind == "f"
+    if is_float and low >= -OVERSHOOT and _are_few(values > 1 + OVERSHOOT):
+        return values, 1
+    if not -OVERSHOOT * high <= low <= high <= FULL_SCALE or (is_float and (values % 1).any()):
+        raise UnreadableImageError(
+            f"Its values run from {low:g} to {high:g}, on no known scale",
+            "Save it in 8 or 16 bits, or as floats from 0 to 1.",
+        )
+    if samples.white and (high <= samples.white or _are_few(values > samples.white)):
+        return values, samples.white
+    return values, None
+
+
+def bits_filled(values: np.ndarray) -> BitDepth:
+    """The least depth that holds the values, apart from hot pixels: a few that far outshine every patch of 2 x 2."""
+    in_pairs = np.minimum(values[1:], values[:-1])
+    patch = float(np.minimum(in_pairs[:, 1:], in_pairs[:, :-1]).max(initial=0))
+    highest = float(values.max())
+    if highest > 2 * patch and _are_few(hot := values > int(2 * patch)):
+        highest = float(values[~hot].max(initial=0))
+    return next(depth for depth in DEPTHS if highest < 2**depth)
+
+
+def _depth_to_read_at(values: np.ndarray, preprocessing: Preprocessing) -> int:
+    """The least of the model's own depths that holds the image. docs/images.md has a table of the other cases."""
+    least, filled = preprocessing.bit_depth, bits_filled(values)
+    if 8 < filled < preprocessing.darkest_bit_depth:
+        raise _unknown_depth(filled, f"It is darker than any of the model's {least}-bit images", least)
+    if least > 8 and filled > least and _are_few(values >= 2**least):  # hot pixels that lie together
+        return least
+    known = [depth for depth in (least, *preprocessing.deeper_bit_depths) if depth >= max(least, filled)]
+    if not known and filled == 14:
+        raise _unknown_depth(filled, "The model knows no camera of its depth", 16)
+    return min(known, default=filled)
+
+
+def _unknown_depth(filled: int, cause: str, deeper: int) -> UnreadableImageError:
+    return UnreadableImageError(
+        f"{cause}: it may be a {filled}-bit image or a dark {deeper}-bit one, and its file does not say",
+        f"Pass --bit-depth {filled} or --bit-depth {deeper}, or when training, --set bit_depth={deeper}.",
+    )
+
+
+def _opaque(alpha: np.ndarray) -> int:
+    """Some writers give alpha the camera's depth, and most give it the whole range of its type."""
+    if alpha.dtype.kind == "f":
+        return 1
+    highest = int(alpha.max())
+    return highest if highest in {2**depth - 1 for depth in DEPTHS} else int(np.iinfo(alpha.dtype).max)
+
+
+def _are_few(marked: np.ndarray) -> bool:
+    return bool(np.count_nonzero(marked) <= marked.size * MOST_HOT_SHARE)
+
+
+def _scaled(values: np.ndarray, white: int) -> np.ndarray:
+    scaled = np.multiply(values, 255 / white, dtype=np.float32)
+    return np.rint(scaled.clip(0, 255, out=scaled), out=scaled).astype(np.uint8)
+
 
 SURVEYED_FILES = 100
 
 
-def to_eight_bits(samples: np.ndarray, least_depth: BitDepth) -> np.ndarray:
-    """White is 1 for floats, and otherwise the top of the least depth that holds every sample."""
-    is_float, low, high = samples.dtype.kind == "f", samples.min(), samples.max()
-    if not 0 <= low <= high <= (1 if is_float else 2**16 - 1):
-        raise UnreadableImageError(
-            f"Its values run from {low} to {high}, on no known scale", "Save it in 8 or 16 bits."
-        )
-    white = 1 if is_float else 2 ** max(least_depth, _depth_for(high)) - 1
-    scaled = np.multiply(samples, 255 / white, dtype=np.float32)
-    return np.rint(scaled, out=scaled).astype(np.uint8)
+def usual_bit_depth(sources: list) -> int:  # until training calls `fitted_to_depths`
+    from dgdeploy.data.depth_survey import _unstated_bits
+    from dgdeploy.data.sampling import spread
 
-
-def usual_bit_depth(sources: Sequence[Path | np.ndarray]) -> BitDepth:
-    """The depth of a data set, so that its dark frames stay dark. A hot pixel in a few frames does not set it."""
-    depths = [
-        _depth_for(np.atleast_3d(samples)[..., :3].max())
-        for samples in map(_samples_of, spread(sources, SURVEYED_FILES))
-        if samples is not None and samples.itemsize > 1 and samples.dtype.kind in "iu"
-    ]
-    return sorted(depths)[len(depths) * 9 // 10] if depths else 8
-
-
-def _samples_of(source: Path | np.ndarray) -> np.ndarray | None:
-    if isinstance(source, np.ndarray):
-        return source
-    # Damage is reported when the file is decoded.
-    with suppress(UnreadableImageError), explaining_damage(), open_file(source) as file:
-        if (image := open_image(file)).format in DEEP_FORMATS:
-            return deep_samples(image)
-    return None
-
-
-def _depth_for(highest: int) -> BitDepth:
-    return next((depth for depth in get_args(BitDepth) if int(highest) < 2**depth), 16)
+    depths = sorted(filter(None, map(_unstated_bits, spread(sources, SURVEYED_FILES))))
+    return depths[len(depths) * 9 // 10] if depths else 8

@@ -7,21 +7,23 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from dgdeploy.data.bit_depth import to_eight_bits
 from dgdeploy.data.colour import conversion_to_srgb
-from dgdeploy.data.deep_samples import deep_samples
+from dgdeploy.data.deep_samples import deep_samples, is_unread
 from dgdeploy.data.limits import require_within_limits, take_room
-from dgdeploy.data.opening import FORMATS, explaining_damage, open_file, open_image, orientation, upright
+from dgdeploy.data.opening import FORMATS, explaining_damage, open_file, open_image, orientation, turned, upright
+from dgdeploy.data.sample_arrays import SampleArray
 from dgdeploy.errors import UnreadableImageError
-from dgdeploy.manifest import BitDepth, Preprocessing
+from dgdeploy.manifest import Preprocessing
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 # A JPEG is decoded at 1/2, 1/4 or 1/8 size while that leaves this many pixels per output pixel, along each side.
 JPEG_HEADROOM = 1.5
 SIDEWAYS_ORIENTATIONS = {5, 6, 7, 8}
+LEAST_CONTRAST = 16  # levels, below which a picture looks blank
 
 
 def decode(
@@ -32,9 +34,12 @@ def decode(
         if isinstance(source, str | os.PathLike | bytes):
             file = io.BytesIO(source) if isinstance(source, bytes) else open_file(source)
             image = open_image(held.enter_context(file))
-        elif isinstance(source, Image.Image | np.ndarray):
-            image = source if isinstance(source, Image.Image) else _from_array(source, preprocessing.bit_depth)
-            require_within_limits(*image.size)
+        elif isinstance(source, Image.Image):
+            require_within_limits(*source.size)
+            # Such a file holds more than Pillow tells.
+            image = _reopened(source) if source.format in {"TIFF", "AVIF"} and is_unread(source) else source
+        elif isinstance(source, np.ndarray):
+            image = _from_array(source, preprocessing)
         else:
             raise UnreadableImageError(
                 f"A {type(source).__name__} is not an image", "Pass a path, bytes, a PIL image or an RGB array."
@@ -54,17 +59,17 @@ def detached(image: Any) -> Image.Image:
     """A PIL image that another thread can decode while its owner moves on to the next frame, or closes it."""
     with explaining_damage():
         require_within_limits(*image.size)
-        if image.format not in {*FORMATS, "MPO"} or image.tell():
-            return image.copy()
-        # Since Pillow 13, an AVIF has no tiles. It lets go of its file when it is decoded.
-        if not (image.fp if image.format == "AVIF" else image.tile):
-            return image.copy()
-        if image.fp is None:
-            raise UnreadableImageError("The PIL image was closed before it was read", "Pass it while it is open.")
-        image.fp.seek(0)  # its pixels are yet to be decoded, which that thread can do
-        again = open_image(io.BytesIO(image.fp.read()))
-        again.info.update(image.info)
-        return again
+        # If its pixels are yet to be decoded, that thread can do it.
+        return _reopened(image) if image.format in {*FORMATS, "MPO"} and is_unread(image) else image.copy()
+
+
+def _reopened(image: Any) -> Image.Image:
+    if image.fp is None:
+        raise UnreadableImageError("The PIL image was closed before it was read", "Pass it while it is open.")
+    image.fp.seek(0)
+    again = open_image(io.BytesIO(image.fp.read()))
+    again.info.update(image.info)
+    return again
 
 
 def _reduce(jpeg: Image.Image, preprocessing: Preprocessing) -> None:
@@ -76,7 +81,9 @@ def _reduce(jpeg: Image.Image, preprocessing: Preprocessing) -> None:
 def _plain(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
     info = image.info
     samples = deep_samples(image)
-    image = upright(image) if samples is None else _from_deep(samples, image, preprocessing.bit_depth)
+    if samples is None and preprocessing.pillow_decoding:
+        return image if image.mode in {"L", "RGB"} else image.convert("RGB")
+    image = upright(image) if samples is None else _from_samples(samples, info.get("transparency"), preprocessing)
     if image.has_transparency_data:
         is_grey = image.mode in {"L", "LA", "La"} and len(set(preprocessing.background)) == 1
         image = _flattened(image, preprocessing.background).convert("L" if is_grey else "RGB")
@@ -90,20 +97,28 @@ def _plain(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
 def _flattened(image: Image.Image, background: tuple[int, int, int]) -> Image.Image:
     if image.mode != "RGBA":
         image = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
-    return Image.alpha_composite(Image.new("RGBA", image.size, background), image)
+    flat = Image.alpha_composite(Image.new("RGBA", image.size, background), image)
+    if _contrast(flat) >= LEAST_CONTRAST:
+        return flat
+    # A drawing in the background's own colour would vanish.
+    opposite = Image.alpha_composite(
+        Image.new("RGBA", image.size, "black" if sum(background) > 382 else "white"), image
+    )
+    return opposite if _contrast(opposite) >= LEAST_CONTRAST else flat
 
 
-def _from_deep(samples: np.ndarray, image: Image.Image, depth: BitDepth) -> Image.Image:
-    is_heif = "bit_depth" in image.info and "primary" in image.info  # which fills all 16 bits, whatever it stores
-    picture = _scaled(samples, 16 if is_heif else depth)
-    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:  # white is zero, as in X-rays
-        picture = picture.point(lambda level: 255 - level)
-    if (clear := image.info.get("transparency")) is not None:  # one colour stands for transparent
-        picture.putalpha(Image.fromarray((np.atleast_3d(samples) != clear).any(axis=2)))
-    return picture
+def _contrast(image: Any) -> int:
+    return int(max(high - low for low, high in image.getextrema()))
 
 
-def _from_array(array: np.ndarray, depth: BitDepth) -> Image.Image:
+def _from_samples(samples: SampleArray, clear: object, preprocessing: Preprocessing) -> Image.Image:
+    picture = to_eight_bits(samples, preprocessing)
+    if clear is not None:  # one colour stands for transparent
+        picture.putalpha(Image.fromarray((np.atleast_3d(samples.values) != clear).any(axis=2)))
+    return turned(picture, samples.orientation)
+
+
+def _from_array(array: np.ndarray, preprocessing: Preprocessing) -> Image.Image:
     if array.dtype.kind != "u" or array.itemsize > 2:
         raise UnreadableImageError(f"The array is {array.dtype}, so its scale is unknown", "Pass uint8, from 0 to 255.")
     channels_last = array.ndim == 3 and array.shape[2] in {1, 3, 4}
@@ -112,11 +127,4 @@ def _from_array(array: np.ndarray, depth: BitDepth) -> Image.Image:
     require_within_limits(array.shape[1], array.shape[0])
     if channels_last and array.shape[2] == 1:
         array = array[..., 0]
-    return Image.fromarray(array) if array.itemsize == 1 else _scaled(array, depth)
-
-
-def _scaled(samples: np.ndarray, depth: BitDepth) -> Image.Image:
-    if samples.ndim == 3 and samples.shape[2] == 4:  # alpha has a depth of its own
-        colour, alpha = to_eight_bits(samples[..., :3], depth), to_eight_bits(samples[..., 3:], 8)
-        return Image.fromarray(np.concatenate([colour, alpha], axis=2))
-    return Image.fromarray(to_eight_bits(samples, depth))
+    return Image.fromarray(array) if array.itemsize == 1 else to_eight_bits(SampleArray(array), preprocessing)

@@ -1,72 +1,73 @@
-"""Reading all 16 bits of each sample. Pillow does that for grey, but keeps only the high byte of colour."""
+"""Reading samples that are not plain bytes. Pillow does that for grey, but keeps only the high byte of colour."""
 
-import sys
-from collections.abc import Callable
+import re
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from dgdeploy.data.opening import upright
-from dgdeploy.errors import UnreadableImageError
+from dgdeploy.data.opening import orientation
+from dgdeploy.data.png_samples import stated_white, with_low_bytes
+from dgdeploy.data.sample_arrays import FULL_SCALE, SampleArray
+from dgdeploy.data.tiff_samples import SIGNED, ScientificTiff, described_white
 
 DEEP_FORMATS = ("PNG", "TIFF", "PPM")
-NATIVE_ORDER = "L" if sys.byteorder == "little" else "B"
-LEAST_HIGH_BYTE = 64  # in data that fills its 16 bits
+PNG_DEPTH_AT = 24
+# Its kind, width, height and maximum, with spaces or comments between them.
+PPM_HEADER = re.compile(rb"(P[2356])(?:(?:\s|#[^\r\n]*[\r\n])+(\d+)(?!\d)){3}\s")
 
 
-def deep_samples(image: Image.Image) -> np.ndarray | None:
-    """Upright, as grey, RGB or RGBA. None if the image has 8 bits a sample, or Pillow has already dropped the rest."""
-    if image.mode.startswith("I") or image.mode == "F":
-        return np.asarray(upright(image))
-    return deep_colour_samples(image) if is_deep_colour(image) else None
+def deep_samples(image: Any) -> SampleArray | None:
+    """None if the image has 8 bits a sample, or Pillow has already dropped the rest."""
+    if isinstance(image, ScientificTiff):
+        return image.samples()
+    if image.format == "PNG" and is_unread(image) and _content(image, PNG_DEPTH_AT + 1)[PNG_DEPTH_AT] == 16:
+        return _png_samples(image)
+    if image.format == "PPM" and is_unread(image) and (samples := _ppm_samples(image)):
+        return samples
+    if not image.mode.startswith("I") and image.mode != "F":
+        return None
+    if image.format == "TIFF":
+        return _grey_tiff_samples(image)
+    is_heif = "bit_depth" in image.info and "primary" in image.info  # which fills all 16 bits, whatever it stores
+    return SampleArray(np.asarray(image), FULL_SCALE if is_heif else None, orientation=orientation(image))
 
 
-def is_deep_colour(image: Any) -> bool:
-    if image.format not in DEEP_FORMATS or image.mode not in {"RGB", "RGBA"} or not image.tile or image.tell():
+def is_unread(image: Any) -> bool:
+    """Whether its pixels are still those of the file's first frame, and are yet to be decoded."""
+    if image.tell():
         return False
-    if image.format == "TIFF":
-        return bool(image.tag_v2[ExifTags.Base.BitsPerSample][0] == 16)
-    tile = image.tile[0]
-    return ";16" in _raw_mode(tile) or (tile.codec_name, tile.args) == ("ppm", ("RGB", 2**16 - 1))
+    # Since Pillow 13, an AVIF has no tiles. It lets go of its file when it is decoded.
+    return bool(image.fp if image.format == "AVIF" else image.tile)
 
 
-def deep_colour_samples(image: Any) -> np.ndarray:
-    """The file is decoded twice. Told the wrong byte order, Pillow keeps the low byte."""
-    first, order = _raw_mode(image.tile[0]), "B"
-    if first == "LA;16B":  # its four bytes a pixel fit in an ordinary image
-        return _decoded(image, lambda _: "RGBA").view(">u2")[..., [0, 0, 0, 1]]
-    if image.format == "TIFF":
-        order = NATIVE_ORDER if image.use_load_libtiff else "L" if image.tag_v2.prefix == b"II" else "B"
-
-    def one_byte(order: str) -> np.ndarray:
-        return _decoded(image, lambda mode: f"{mode.partition(';')[0].replace('a', 'A')};16{order}")
-
-    samples = one_byte(order).astype(np.uint16)
-    in_planes = image.format == "TIFF" and image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
-    if in_planes and image.use_load_libtiff and samples[..., :3].max() < LEAST_HIGH_BYTE:  # it takes no byte order
-        raise UnreadableImageError(
-            "Only the high bytes of its compressed colour planes can be read, and they are nearly black",
-            "Save it uncompressed, or with its channels interleaved.",
-        )
-    samples <<= 8
-    samples |= one_byte("L" if order == "B" else "B")
-    if first.startswith("RGBa") and not in_planes:  # the colours were multiplied by alpha
-        samples[..., :3] = np.minimum(samples[..., :3] / np.maximum(samples[..., 3:], 1) * (2**16 - 1), 2**16 - 1)
-    return samples
+def _content(image: Any, count: int = -1) -> bytes:
+    image.fp.seek(0)
+    return bytes(image.fp.read(count))
 
 
-def _decoded(image: Any, raw_mode: Callable[[str], str]) -> np.ndarray:
-    def changed(tile: Any) -> Any:
-        mode = raw_mode(_raw_mode(tile))
-        if tile.codec_name == "ppm":
-            return tile._replace(codec_name="raw", args=mode)
-        return tile._replace(args=mode if isinstance(tile.args, str) else (mode, *tile.args[1:]))
-
-    again = Image.open(image.fp, formats=DEEP_FORMATS)
-    again.tile = list(map(changed, again.tile))
-    return np.asarray(upright(again))
+def _png_samples(image: Image.Image) -> SampleArray:
+    content = _content(image)
+    values = with_low_bytes(np.asarray(image), content) if image.mode in {"RGB", "RGBA"} else np.asarray(image)
+    return SampleArray(values, stated_white(content, values), orientation=orientation(image))
 
 
-def _raw_mode(tile: Any) -> str:
-    return str(tile.args if isinstance(tile.args, str) else tile.args[0])
+def _ppm_samples(image: Image.Image) -> SampleArray | None:
+    header = PPM_HEADER.match(_content(image, 2**16))
+    if header is None:
+        return None
+    kind, maximum = header[1], int(header[2])
+    if image.mode == "I" and maximum != FULL_SCALE:  # Pillow stretches the stated maximum to 16 bits
+        return SampleArray(np.asarray(image), FULL_SCALE)
+    if kind == b"P6" and maximum == FULL_SCALE:
+        values = np.frombuffer(_content(image), ">u2", image.height * image.width * 3, header.end())
+        return SampleArray(values.reshape(image.height, image.width, 3).astype(np.uint16))
+    return None
+
+
+def _grey_tiff_samples(image: Any) -> SampleArray:
+    tags, values = image.tag_v2, np.asarray(image)
+    if (tags.get(ExifTags.Base.SampleFormat), tags[ExifTags.Base.BitsPerSample]) == ((SIGNED,), (16,)):
+        values = values.astype(np.int16)  # Pillow widens them
+    white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    return SampleArray(values, described_white(tags), white_is_zero, orientation(image))

@@ -5,14 +5,17 @@ import os
 import stat
 import struct
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from dgdeploy.data.avif import crop_box
 from dgdeploy.data.limits import TOO_LARGE, require_within_limits
+from dgdeploy.data.tiff_samples import ScientificTiff, pillow_reads
 from dgdeploy.errors import UnreadableImageError, first_line
 
 # Uploads reach this list, so it must never hold a format that Pillow hands to another program, as it does EPS.
@@ -20,9 +23,11 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 # All the ways in which Pillow, libavif and libheif report it.
 DAMAGE = (
     *(OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, LookupError, ArithmeticError),
-    *(AssertionError, AttributeError, struct.error, Image.DecompressionBombError),
+    *(AssertionError, AttributeError, struct.error, zlib.error, Image.DecompressionBombError),
 )
 HEAD_BYTES = 64
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+CROP_BOX = "dgdeploy.crop_box"  # in an image's info
 OWN_DESCRIPTORS = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")  # how a shell hands over a pipe
 METADATA = {"exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"}  # where Pillow looks for an orientation
 TURNS = {
@@ -56,10 +61,13 @@ def open_image(file: IO[bytes]) -> Image.Image:
     head = file.read(HEAD_BYTES)
     if head.startswith(b"\x89PNG") and head[12:16] == b"IHDR":  # Pillow fills an animation's canvas as it opens it
         require_within_limits(*struct.unpack(">II", head[16:24]))
-    image = _open_heif_or_avif(file, head) if head[4:8] == b"ftyp" else Image.open(file, formats=FORMATS)
+    if head[4:8] == b"ftyp":
+        image = _open_heif_or_avif(file, head)
+    elif head.startswith(TIFF_STARTS):
+        image = _open_tiff(file, head)
+    else:
+        image = Image.open(file, formats=FORMATS)
     require_within_limits(*image.size)
-    if image.format == "TIFF":
-        _require_whole_directory(image, file, is_big=b"+" in head[2:4])
     return image
 
 
@@ -75,8 +83,11 @@ def orientation(image: Image.Image) -> int:
 def upright(image: Image.Image) -> Image.Image:
     """Unlike `ImageOps.exif_transpose`, it does not write the metadata again, which fails on odd tags."""
     image.load()  # which turns a TIFF, and finds the metadata at the end of a PNG
-    turn = TURNS.get(orientation(image))
-    return image if turn is None else image.transpose(turn)
+    return turned(image.crop(image.info[CROP_BOX]) if CROP_BOX in image.info else image, orientation(image))
+
+
+def turned(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(TURNS[orientation]) if orientation in TURNS else image
 
 
 @contextmanager
@@ -98,11 +109,26 @@ def explaining_damage() -> Iterator[None]:
         raise UnreadableImageError(f"Cannot be read ({cause})", "Replace or remove it.") from error
 
 
-def _require_whole_directory(tiff: Any, file: IO[bytes], *, is_big: bool) -> None:
-    """The tags often come last, and Pillow goes on without those that were cut off."""
-    file.seek(tiff.tag_v2.offset)
-    count = int.from_bytes(file.read(8 if is_big else 2), "little" if tiff.tag_v2.prefix == b"II" else "big")
-    if file.tell() + count * (20 if is_big else 12) > file.seek(0, io.SEEK_END):
+def _open_tiff(file: IO[bytes], head: bytes) -> Image.Image:
+    _require_whole_directory(file, head)
+    with suppress(UnidentifiedImageError):
+        if pillow_reads(image := Image.open(file, formats=["TIFF"])):
+            return image
+    return ScientificTiff(file)
+
+
+def _require_whole_directory(file: IO[bytes], head: bytes) -> None:
+    """The tags, or the description of a stack, often come last. Both readers go on without what was cut off."""
+    order = "<" if head.startswith(b"II") else ">"
+    layouts = ("8xQ", "Q", "HHQQ") if b"+" in head[2:4] else ("4xI", "H", "HHII")
+    header, count, entry = (struct.Struct(order + layout) for layout in layouts)
+    size = file.seek(0, io.SEEK_END)
+    start = file.seek(min(header.unpack_from(head)[0], size)) + count.size
+    length = count.unpack(file.read(count.size))[0] * entry.size if start <= size else 0
+    if start + length > size or any(
+        tag == ExifTags.Base.ImageDescription and letters > 8 and offset + letters > size  # fewer lie in the entry
+        for tag, _, letters, offset in entry.iter_unpack(file.read(length))
+    ):
         raise EOFError("image file is truncated")
 
 
@@ -114,6 +140,10 @@ def _open_heif_or_avif(file: IO[bytes], head: bytes) -> Image.Image:
     if b"avif" not in brands and b"avis" not in brands:
         return pillow_heif.HeifImageFile(file)
     image = Image.open(file, formats=["AVIF"])
-    with suppress(*DAMAGE):  # Pillow decodes AVIF, but does not tell its colour space
-        image.info["nclx_profile"] = pillow_heif.open_heif(file).info["nclx_profile"]
+    file.seek(0)
+    with suppress(*DAMAGE):  # Pillow decodes AVIF, but does not tell its colour space or its crop box
+        described = pillow_heif.open_heif(content := file.read())
+        image.info["nclx_profile"] = described.info.get("nclx_profile")
+        if box := crop_box(content, image.size, described.size):
+            image.info[CROP_BOX] = box
     return image

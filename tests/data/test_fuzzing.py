@@ -8,17 +8,18 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from dgdeploy.data.bit_depth import usual_bit_depth
 from dgdeploy.data.datasets import read_dataset
+from dgdeploy.data.depth_survey import fitted_to_depths
 from dgdeploy.data.pixels import load_pixels
 from dgdeploy.data.plain_jpegs import plain_jpeg
+from dgdeploy.data.samples import Sample
 from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import Preprocessing
 from dgdeploy.training import load_recipe
 from tests.data.datasets.test_cifar import write_cifar
 from tests.data.datasets.test_digits import digits  # noqa: F401 - a fixture
 from tests.data.mutations import mutations
-from tests.image_files import forms
+from tests.image_files import forms, scientific_forms
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL")  # pytest undoes the package's own filter
 
@@ -151,10 +152,10 @@ def test_nothing_is_unpickled(tmp_path, monkeypatch, name):
 
 def test_images_of_every_form(tmp_path):
     file, refused = tmp_path / "image", 0
-    for form in forms().values():
+    for form in [*forms().values(), *scientific_forms().values()]:
         for content in mutations(form.content, 4, within=400):
             file.write_bytes(content)
-            assert usual_bit_depth([file]) in {8, 10, 12, 14, 16}
+            assert fitted_to_depths(SIZE, [Sample(file, "", "")]).bit_depth in {8, 10, 12, 14, 16}
             assert (jpeg := plain_jpeg(file)) is None or jpeg.content == content
             try:
                 assert load_pixels(file, SIZE).shape == (4, 4, 3)

@@ -18,7 +18,7 @@ from tests.image_files import PICTURE, deep_tiff, forms, png, png_chunk, saved
 
 CAPPED = """
 import resource, sys
-from dgdeploy.data import bit_depth, datasets, discovery, pixels
+from dgdeploy.data import datasets, depth_survey, discovery, pixels, samples
 from dgdeploy.errors import DgdeployError
 import pillow_heif
 from pathlib import Path
@@ -77,7 +77,8 @@ def test_an_image_past_the_limits_is_refused_before_it_takes_memory(tmp_path):
     huge_heic = (heic[:at] + struct.pack(">II", 20_000, 20_000) + heic[at + 8 :]).replace(b"clap", b"free")
     thin = [white_png(1, limits.LONGEST_SIDE + 1), white_png(limits.LONGEST_SIDE + 1, 1)]
     paths = written(tmp_path, [*claiming(16_385), *claiming(60_000), *thin, white_png(9, 9)])
-    *refusals, last = capped(150, "assert bit_depth.usual_bit_depth(paths) == 8" + SHOW_IMAGES, *paths)
+    survey = "assert depth_survey.fitted_to_depths(size, [samples.Sample(path, '', '') for path in paths]) == size"
+    *refusals, last = capped(150, survey + SHOW_IMAGES, *paths)
     assert ["over the limit of 268 megapixels" in line for line in refusals] == [True] * 16
     assert last == "255"
     assert capped(150, SHOW_IMAGES, *written(tmp_path, [huge_heic]))[0].endswith(("Shrink it first.", "remove it."))

@@ -10,11 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
-from dgdeploy.data.bit_depth import usual_bit_depth
 from dgdeploy.data.pixels import load_many, load_pixels, try_pixels
 from dgdeploy.errors import UnreadableImageError
 from dgdeploy.manifest import Preprocessing
-from tests.image_files import GREY, PICTURE, deep_tiff, deepened, forms, saved
+from tests.image_files import ALPHA, GREY, PICTURE, forms, saved
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:PIL")  # pytest undoes the package's own filter
 
@@ -84,17 +83,19 @@ def test_without_the_heic_decoder_such_a_file_is_reported(monkeypatch):
     assert "Install pillow-heif" in str(try_pixels(content, SIZE))
 
 
-@pytest.mark.parametrize("depth", [10, 12, 16])
-def test_deep_arrays_and_files_show_their_depth(depth, tmp_path):
-    assert distance(deepened(PICTURE, depth)) == distance(deepened(GREY, depth), GREY) == 0
-    for name in (name for name in forms() if name.startswith(f"{depth} ") and "heic" not in name):
-        (tmp_path / name).write_bytes(forms()[name].content)
-        assert usual_bit_depth([tmp_path / name, tmp_path / "missing.png"]) == depth
+@pytest.mark.parametrize("level", [255, 248])
+def test_a_white_drawing_on_nothing_stays_visible(level):
+    drawing = np.dstack([np.full_like(PICTURE, level), ALPHA])
+    assert distance(saved(drawing), np.where(ALPHA, level, 0).astype(np.uint8)) == 0
 
 
-def test_a_stated_depth_keeps_a_dark_frame_dark():
-    frame = np.full((8, 8), 1000, np.uint16)
-    assert load_pixels(frame, SIZE.model_copy(update={"bit_depth": 12}))[0, 0, 0] == round(1000 / 4095 * 255)
+def test_a_black_drawing_stays_visible_to_a_model_with_a_black_background():
+    drawing, on_black = np.dstack([GREY * 0, ALPHA]), SIZE.model_copy(update={"background": (0, 0, 0)})
+    np.testing.assert_array_equal(load_pixels(saved(drawing), on_black), load_pixels(255 - ALPHA, SIZE))
+
+
+def test_a_wholly_transparent_picture_is_the_background():
+    assert load_pixels(saved(np.dstack([PICTURE, ALPHA * 0])), SIZE).min() == 255
 
 
 def test_a_large_jpeg_is_decoded_small_with_nearly_the_same_result():
@@ -121,10 +122,9 @@ def test_centre_crop_keeps_the_middle():
         (None, "NoneType"),
         (EPS, "Not an image"),
         (saved(PICTURE, "PCX"), "Not an image"),
-        (deep_tiff(deepened(PICTURE, 12), packed=True, planes=True), "Save it uncompressed"),
         (Image.new("RGB", (0, 4)), "no pixels"),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_what_cannot_be_read_is_refused(source, cause):
     with pytest.raises(UnreadableImageError, match=cause):
