@@ -1,16 +1,14 @@
 """Opening a report or a served page in headless Chromium, as its reader would."""
 
-import html
 import json
 import os
-import re
 import select
 import shutil
 import subprocess
 import time
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import NamedTuple
 
 import pytest
@@ -34,30 +32,31 @@ FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
-    "--allow-file-access-from-files",
+    "--remote-debugging-pipe",
+    "--no-proxy-server",
     *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
 ]
-# Reports run no scripts, so a page around one does the measuring.
-FRAME = """<!doctype html><meta charset="utf-8"><pre></pre><iframe src="URI" width="1200"></iframe><script>
-onload = () => {
-  const frame = document.querySelector("iframe"), page = frame.contentDocument, root = page.documentElement;
-  const all = (selector) => [...page.querySelectorAll(selector)];
-  const overflows = (width) => { frame.width = width; frame.offsetWidth; return root.scrollWidth > root.clientWidth; };
+LAYOUTS = {"a desktop": (1200, "screen"), "a phone": (390, "screen"), "A4": (718, "print")}
+CONTENT = """(() => {
+  const all = (selector) => [...document.querySelectorAll(selector)];
   const links = all("[src], [href]").map((one) => one.getAttribute("src") ?? one.getAttribute("href"));
-  document.querySelector("pre").textContent = JSON.stringify({
-    text: page.body.innerText,
-    verdict: page.querySelector(".verdict").innerText,
+  return {
+    text: document.body.innerText,
+    verdict: document.querySelector(".verdict").innerText,
     sections: all("h2").map((one) => one.textContent),
     images: all("img").map((one) => one.alt),
     faults: [
       ...all("img").filter((one) => !one.naturalWidth || !one.alt).map((one) => `broken image: ${one.alt}`),
       ...links.filter((link) => !/^(data:|#)/.test(link)).map((link) => `outside link: ${link}`),
       ...all("script").map(() => "script"),
-      ...[1200, 400].filter(overflows).map((width) => `wider than a window of ${width} pixels`),
     ],
-  });
-};
-</script>"""
+  };
+})()"""
+# Only a confusion matrix may scroll sideways, and only on a screen.
+CUT_OFF = """[...document.querySelectorAll("html, figure, figure > *")]
+  .filter((one) => one.scrollWidth > one.clientWidth + 1)
+  .filter((one) => matchMedia("print").matches || !one.querySelector(":scope > .matrix"))
+  .map((one) => one.innerText.slice(0, 60) || one.tagName)"""
 
 
 class Shown(NamedTuple):
@@ -68,20 +67,18 @@ class Shown(NamedTuple):
 
 
 def open_page(path: Path) -> Shown:
-    """What the page shows. Fails if an image is broken, it needs a script or another file, or it scrolls sideways."""
-    with TemporaryDirectory() as folder:
-        frame = Path(folder) / "frame.html"
-        frame.write_text(FRAME.replace("URI", path.absolute().as_uri()))
-        dom = chromium("--dump-dom", frame.as_uri())
-    shown = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom, re.DOTALL)[1]))
-    faults = shown.pop("faults")
+    """What the page shows. Fails if it is broken, needs a script or a file, holds a full path, or is cut off."""
+    with live_page(path.absolute().as_uri()) as page:
+        page.resize(1200, 900)
+        shown = page.evaluate(CONTENT)
+        faults = shown.pop("faults")
+        for name, (width, media) in LAYOUTS.items():
+            page.resize(width, 900)
+            page.call("Emulation.setEmulatedMedia", media=media)
+            faults += [f"cut off on {name}: {part}" for part in page.evaluate(CUT_OFF)]
     assert not faults, faults
+    assert f"{gettempdir()}/" not in shown["text"], "a full path"
     return Shown(**shown)
-
-
-def chromium(*arguments: str) -> str:
-    with _command(*arguments) as command:
-        return subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=PATIENCE).stdout
 
 
 class LivePage:
@@ -149,21 +146,15 @@ class LivePage:
 
 @contextmanager
 def live_page(url: str):
+    if not (program := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
     on_its_descriptors = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with (
-        _command("--remote-debugging-pipe", "--no-proxy-server") as command,
-        subprocess.Popen([*on_its_descriptors, *command], **pipes) as process,
+        TemporaryDirectory(ignore_cleanup_errors=True) as profile,
+        subprocess.Popen([*on_its_descriptors, program, *FLAGS, f"--user-data-dir={profile}"], **pipes) as process,
     ):
         try:
             yield LivePage(process, url)
         finally:
             process.terminate()
-
-
-@contextmanager
-def _command(*arguments: str):
-    if not (program := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH")
-    with TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        yield [program, *FLAGS, f"--user-data-dir={profile}", *arguments]

@@ -130,7 +130,7 @@ def test_calibration_and_parity(data, classifier, caplog):
 def test_train(tiny_recipe, tmp_path, monkeypatch, caplog):
     places, stores, begin = write_data(tmp_path / "data", ["1", "2", "10"]), [], image_store.ImageStore.__init__
     # A model has one least depth, and these files have several.
-    monkeypatch.setattr("dgdeploy.data.bit_depth.SURVEYED_FILES", 0)
+    monkeypatch.setattr("dgdeploy.data.depth_survey.SURVEYED_FILES", 0)
     monkeypatch.setattr(image_store.ImageStore, "__init__", lambda *given: (stores.append(given), begin(*given))[1])
     with caplog.at_level("INFO", "dgdeploy"):
         train(

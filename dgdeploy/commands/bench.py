@@ -5,7 +5,7 @@ import typer
 
 from dgdeploy.choices import BackendName
 from dgdeploy.commands import options
-from dgdeploy.commands.output import print_json, print_table
+from dgdeploy.commands.output import print_json, print_lines, print_table
 
 
 def bench(
@@ -29,6 +29,9 @@ def bench(
     ] = None,
     domain: options.Domains = None,
     layout: options.DataLayout = None,
+    skip_unknown_classes: Annotated[
+        bool, typer.Option("--skip-unknown-classes", help="Leave out images of classes that a model lacks.")
+    ] = False,
     report: options.Report = None,
     backends: Annotated[
         list[str] | None,
@@ -49,14 +52,21 @@ def bench(
     Example:
       dgdeploy bench pacs.onnx pacs-int8.onnx --data pacs --report bench.html
     """
-    from dgdeploy.evaluation.comparison import compare_models, comparison_rows, loaded_models
+    from dgdeploy.evaluation.comparison import compare_models, comparison_rows, left_out, loaded_models
     from dgdeploy.reports.destination import require_report
 
     if report:
         require_report(report, force=force)
     with loaded_models(models, backends or ["auto"], device, half=half, accept_changed=accept_changed) as sessions:
         results = compare_models(
-            sessions, batch_sizes, seconds, data=data, domains=domain or (), layout=layout, bit_depth=bit_depth
+            sessions,
+            batch_sizes,
+            seconds,
+            data=data,
+            domains=domain or (),
+            layout=layout,
+            skip_unknown_classes=skip_unknown_classes,
+            bit_depth=bit_depth,
         )
     if report:
         from dgdeploy.reports.bench import bench_page
@@ -67,4 +77,6 @@ def bench(
         print_json({"results": [result.as_json() for result in results]})
     else:
         print_table(*comparison_rows(results))
+        if lines := left_out(results):
+            print_lines(lines)
     raise typer.Exit(1 if any(result.quality and result.quality.unreadable for result in results) else 0)

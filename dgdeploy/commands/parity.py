@@ -63,7 +63,7 @@ def parity(
         from dgdeploy.reports.page import write_page
         from dgdeploy.reports.parity import parity_page
 
-        write_page(parity_page(report), page)
+        write_page(parity_page(report, data), page)
     if as_json:
         print_json(report.as_json())
     else:

@@ -14,6 +14,7 @@ from dgdeploy.data.datasets import read_described
 from dgdeploy.data.datasets.names import find_again
 from dgdeploy.data.discovery import entries, expand, is_image_name, require_folder
 from dgdeploy.data.folders import read_folders
+from dgdeploy.data.labels import spelled_as
 from dgdeploy.data.losses import FEW, require_few_lost
 from dgdeploy.data.patterns import generated_images
 from dgdeploy.data.pixels import Loaded, load_many
@@ -47,14 +48,19 @@ class Readable:
     unreadable: dict[str, str]  # name -> error, for those that were left out
 
 
-def in_folder(folder: Path, classes: Collection[str]) -> list[CheckImage]:
+def in_folder(folder: Path, classes: Collection[str], unwanted_domains: Collection[str] = ()) -> list[CheckImage]:
     """Every image under `folder`, with its domain and label where the folders give them."""
     require_folder(folder)
     try:
-        samples = read_folders(folder, classes=classes, report_strays=False).samples
-        labelled = {sample.path: sample for sample in samples}
+        dataset = read_folders(folder, classes=classes, report_strays=False)
     except DgdeployError:  # any folder of images will do
-        labelled = {}
+        dataset = Dataset([], [])
+    for domain in dataset.classless:
+        if not entries(domain) and canonical(domain.name) not in unwanted_domains:
+            raise DgdeployError(
+                f"The domain folder {domain} is empty, as a share is that is not mounted", "Restore it, or remove it."
+            )
+    labelled = {sample.path: sample for sample in spelled_as(dataset.samples, classes)}
     return [
         _checked(labelled[path], classes) if path in labelled else CheckImage(path, str(path))
         for path in expand(folder)
@@ -72,13 +78,13 @@ def outside_targets(data: Path, info: ClassifierInfo) -> list[CheckImage]:
         # A table with no domain column may still point into a target's folder.
         kept = [
             _checked(s, info.classes)
-            for s in samples
+            for s in spelled_as(samples, info.classes)
             if s.domain in info.source_domains or allowed(s.domain, *_folders_between(data, s.path))
         ]
     else:
         # The folder may be a domain or a class inside one, and a link has two names.
         above = [*Path(os.path.abspath(data)).parts[-2:], *data.resolve().parts[-2:]]  # noqa: PTH100
-        images = in_folder(data, info.classes)
+        images = in_folder(data, info.classes, info.target_domains)
         kept = [image for image in images if allowed(*above, *Path(image.name).relative_to(data).parts[:-1])]
     if not kept:
         raise DgdeployError(
@@ -102,8 +108,9 @@ def for_parity(
     """The images in `folder`, or else the run's validation images, or else generated ones. Says which."""
     if folder is not None:
         log.info("Checking on images in %s", folder)
-        described = _described(folder)
-        return [_checked(s, classes) for s in described.samples] if described else in_folder(folder, classes)
+        if described := _described(folder):
+            return [_checked(sample, classes) for sample in spelled_as(described.samples, classes)]
+        return in_folder(folder, classes)
     if validation := of_run(run)[1]:
         log.info("Checking on the run's validation images")
         return validation

@@ -1,15 +1,17 @@
 """Models side by side: their speed, their size and, given labelled images, their accuracy."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
+
 from dgdeploy.choices import BackendName, Layout, require_choice
 from dgdeploy.errors import DgdeployError
-from dgdeploy.evaluation.accuracy.outcomes import classify
+from dgdeploy.evaluation.accuracy.outcomes import Outcomes, classify
 from dgdeploy.evaluation.accuracy.summary import Evaluation, summarise
 from dgdeploy.evaluation.accuracy.tabulation import Rows, share
 from dgdeploy.evaluation.accuracy.verdict import headline, span
@@ -21,6 +23,8 @@ from dgdeploy.runtime.classifier import Classifier
 from dgdeploy.runtime.session import Session
 
 log = logging.getLogger(__name__)
+
+QUALITY_FIELDS = ("accuracy", "interval", "count", "unreadable", "unknown_classes", "trained_on")
 
 
 @dataclass(frozen=True)
@@ -34,14 +38,15 @@ class Measurement:
     size_bytes: int
     timing: Timing
     quality: Evaluation | None
+    unshared: int = 0  # images that `eval` would count, and that are no test of another of the models
 
     def as_json(self) -> dict[str, Any]:
-        quality = self.quality
-        return (
-            {name: getattr(self, name) for name in ("model", "backend", "device", "precision", "size_bytes")}
-            | asdict(self.timing)
-            | ({"accuracy": quality.accuracy, "interval": quality.interval, "count": quality.count} if quality else {})
-        )
+        row = {name: getattr(self, name) for name in ("model", "backend", "device", "precision", "size_bytes")}
+        row |= asdict(self.timing)
+        if self.quality:
+            row |= {name: getattr(self.quality, name) for name in QUALITY_FIELDS}
+            row |= {"seen": self.quality.all_seen, "unshared": self.unshared}
+        return row
 
 
 @contextmanager
@@ -72,38 +77,67 @@ def compare_models(
     data: Path | None = None,
     domains: Collection[str] = (),
     layout: Layout | None = None,
+    skip_unknown_classes: bool = False,
     bit_depth: int | None = None,
 ) -> list[Measurement]:
-    """Accuracy is the headline figure of `evaluate`."""
-    quality = {}
+    """Accuracy is the headline figure of `evaluate`, on the images that all the models' headlines share."""
+    quality, unshared = {}, {}
     if data:
-        for classifier in [Classifier(session, bit_depth=bit_depth) for session in sessions]:
-            outcomes = classify(classifier, data, domains=domains, layout=layout, headline_only=True)
-            result = quality[classifier.session] = summarise(outcomes)
-            log.info("%s: %s", classifier.session.path, headline(result))
-        if not on_the_same_images(quality.values()):
-            log.warning("These accuracies are on different images, and do not compare. --domain picks the same for all")
-    elif domains or layout or bit_depth:
+        classifiers = [Classifier(session, bit_depth=bit_depth) for session in sessions]
+        outcomes = [
+            classify(
+                one, data, domains=domains, layout=layout, headline_only=True, skip_unknown_classes=skip_unknown_classes
+            )
+            for one in classifiers
+        ]
+        for session, own, shared in zip(sessions, outcomes, _on_the_same_images(outcomes), strict=True):
+            quality[session], unshared[session] = summarise(shared), len(own.samples) - len(shared.samples)
+            log.info("%s: %s", session.path, headline(quality[session]))
+    elif domains or layout or skip_unknown_classes or bit_depth:
         raise DgdeployError(
-            "--domain, --layout and --bit-depth describe labelled images, and none were given", "Pass --data."
+            "An option describes labelled images, and none were given",
+            "Pass --data, or leave out --domain, --layout, --skip-unknown-classes and --bit-depth.",
         )
+    sizes = {session: _size(Path(str(session.path))) for session in sessions}
     return [
         Measurement(
             model=str(session.path),
             backend=session.backend.name,
             device=session.backend.device,
             precision="tf32" if session.backend.tf32 and session.precision == "fp32" else session.precision,
-            size_bytes=_size(Path(str(session.path))),
+            size_bytes=sizes[session],
             timing=timing,
             quality=quality.get(session),
+            unshared=unshared.get(session, 0),
         )
         for session, timing in time_at_batch_sizes(sessions, batch_sizes, seconds)
     ]
 
 
-def on_the_same_images(results: Iterable[Evaluation]) -> bool:
+def _on_the_same_images(outcomes: Sequence[Outcomes]) -> Iterator[Outcomes]:
     """Models with other source domains, or other classes, have other headlines."""
-    return len({(frozenset(one.domains), frozenset(one.classes), one.count) for one in results}) <= 1
+    shared = set.intersection(*({sample.name for sample in one.samples} for one in outcomes))
+    if not shared:
+        raise DgdeployError(
+            "The models' unseen images have none in common, so their accuracies would not compare",
+            "Name the domains to score with --domain, or measure each model alone.",
+        )
+    for one in outcomes:
+        rows = np.flatnonzero([sample.name in shared for sample in one.samples])
+        arrays = {name: getattr(one, name)[rows] for name in ("truth", "predicted", "confidence")}
+        yield replace(one, samples=[one.samples[row] for row in rows], features={}, **arrays)
+
+
+def left_out(results: Sequence[Measurement]) -> list[str]:
+    """The images that count in no accuracy, as sentences."""
+    scored = [result.quality for result in results if result.quality]
+    counts = {
+        "that could not be classified": len({name for quality in scored for name in quality.unreadable}),
+        "that were used in training": max((sum(quality.trained_on.values()) for quality in scored), default=0),
+        "of classes that a model lacks": max((sum(quality.unknown_classes.values()) for quality in scored), default=0),
+        "that are no test of one of the models": max(result.unshared for result in results),
+    }
+    return [f"Left out: {count:,} image(s) {which}." for which, count in counts.items() if count]
 
 
 def comparison_rows(results: Sequence[Measurement]) -> Rows:
@@ -115,8 +149,12 @@ def comparison_rows(results: Sequence[Measurement]) -> Rows:
         figures = timing.p50_ms, timing.p90_ms, timing.p99_ms, timing.throughput, one.size_bytes / 1e6
         row: list[str | int] = [one.model, one.backend, one.device, one.precision or "unknown"]
         row += [timing.batch_size, timing.runs, *map(rounded, figures)]
-        rows.append(row + ([share(one.quality.accuracy), span(one.quality.interval)] if one.quality else []))
-    return Rows(header + ["accuracy", "95% interval"] * bool(results[0].quality), rows)
+        if one.quality:
+            row += [share(one.quality.accuracy), span(one.quality.interval), "yes" if one.quality.all_seen else "no"]
+        rows.append(row)
+    if results[0].quality:
+        header += ["accuracy", "95% interval", "seen"]
+    return Rows(header, rows)
 
 
 def rounded(value: float) -> str:
@@ -124,4 +162,12 @@ def rounded(value: float) -> str:
 
 
 def _size(model: Path) -> int:
-    return (model / RUN_WEIGHTS if model.is_dir() else model).stat().st_size
+    files = [model / RUN_WEIGHTS if model.is_dir() else model]
+    if model.is_file() and model.suffix.lower() == ".onnx":
+        import onnx
+
+        from dgdeploy.runtime.stored.external_data import data_files, external_tensors
+
+        tensors = external_tensors(onnx.load(model, format="protobuf", load_external_data=False))
+        files += [model.parent / name for name in data_files(tensors)]
+    return sum(file.stat().st_size for file in files)

@@ -2,22 +2,28 @@
 
 import platform
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from dgdeploy.cores import usable_cores
 from dgdeploy.errors import listing
-from dgdeploy.evaluation.comparison import Measurement, comparison_rows, on_the_same_images, rounded
+from dgdeploy.evaluation.accuracy.verdict import scope
+from dgdeploy.evaluation.comparison import Measurement, comparison_rows, left_out, rounded
 from dgdeploy.reports import plots
 from dgdeploy.reports.blocks import Plot, Table
-from dgdeploy.reports.page import Headline, Page, Section, short_name
+from dgdeploy.reports.left_out import left_out_section
+from dgdeploy.reports.names import short_name, short_names
+from dgdeploy.reports.page import Headline, Page, Section
 
 SIZE_AXIS, LATENCY_AXIS = "size, MB", "median latency, ms"
 NUMBER_PLACES = [(x, y) for y in (3, -10, 14, -21) for x in (7, -13)]
 
 
 def bench_page(results: Sequence[Measurement], data: Path | None) -> Page:
+    models = short_names(result.model for result in results)
+    results = [replace(result, model=models[result.model]) for result in results]
     names = list(dict.fromkeys(map(_name, results)))
     sizes = sorted({result.timing.batch_size for result in results})
     batches = [[result for result in results if result.timing.batch_size == size] for size in sizes]
@@ -31,12 +37,12 @@ def bench_page(results: Sequence[Measurement], data: Path | None) -> Page:
             rounded(busiest.timing.throughput),
             _brief(busiest),
         ),
-        Headline("Smallest", f"{rounded(smallest.size_bytes / 1e6)} MB", short_name(smallest.model)),
+        Headline("Smallest", f"{rounded(smallest.size_bytes / 1e6)} MB", smallest.model),
     ]
     best = max(results, key=lambda result: result.quality.accuracy if result.quality else 0)
-    comparable = on_the_same_images(result.quality for result in results if result.quality)
-    if best.quality and comparable:
-        headlines.append(Headline("Highest accuracy", f"{best.quality.accuracy:.1%}", _brief(best)))
+    if best.quality:
+        whose = f"{_brief(best)}, which has seen these domains" if best.quality.all_seen else _brief(best)
+        headlines.append(Headline("Highest accuracy", f"{best.quality.accuracy:.1%}", whose))
     charts = [_latency_plot(batch, names) for batch in batches]
     if data:
         each_once = list({_name(result): result for result in results}.values())
@@ -45,22 +51,25 @@ def bench_page(results: Sequence[Measurement], data: Path | None) -> Page:
     how_to_read = (
         "Up and to the left is better. Whiskers are 95% intervals." if data else "Down and to the left is better."
     )
+    unreadable = {name: error for one in results if one.quality for name, error in one.quality.unreadable.items()}
+    sections = [
+        Section("Trade-offs", how_to_read, charts),
+        Section(
+            "Measurements",
+            "Timed in turns on generated inputs. Copies to and from a GPU count, and decoding does not.",
+            [_table(results)],
+        ),
+        left_out_section(unreadable, data),
+    ]
     return Page(
         kind="Benchmark",
-        title=listing(dict.fromkeys(short_name(result.model) for result in results), 3),
+        title=listing(dict.fromkeys(models.values()), 3),
         verdict=_verdict(quickest, batches[0]),
-        findings=_cost(quickest, best, comparable=comparable),
+        findings=[*_cost(quickest, best), *left_out(results)],
         headlines=headlines,
-        sections=[
-            Section("Trade-offs", how_to_read, charts),
-            Section(
-                "Measurements",
-                "Timed in turns on generated inputs. Copies to and from a GPU count, and decoding does not.",
-                [Table(*comparison_rows(results))],
-            ),
-        ],
+        sections=[section for section in sections if section],
         facts={
-            "Data": str(data or "none"),
+            "Data": short_name(data) if data else "none",
             "Machine": f"{platform.system()} {platform.machine()}, {usable_cores()} cores",
         },
     )
@@ -74,17 +83,21 @@ def _verdict(quickest: Measurement, batch: Sequence[Measurement]) -> str:
     return f"{_brief(quickest)} is the fastest: {latency}, or {ratio:.1f} times as fast as the slowest."
 
 
-def _cost(quickest: Measurement, best: Measurement, *, comparable: bool) -> list[str]:
+def _cost(quickest: Measurement, best: Measurement) -> list[str]:
     if not (quickest.quality and best.quality):
         return ["Accuracy was not measured. --data adds it."]
     mine, most = quickest.quality, best.quality
-    scope = "domains that it was trained on" if mine.all_seen else "unseen domains"
-    lines = [f"It is right on {mine.accuracy:.1%} of {mine.count:,} images from {scope}."]
-    if not comparable:
-        lines.append("The models were scored on different images, so their accuracies do not compare.")
-    elif most.accuracy > mine.accuracy:
+    lines = [f"It is right on {mine.accuracy:.1%} of {mine.count:,} images from {scope(mine)}."]
+    if most.accuracy > mine.accuracy:
         lines.append(f"That is {100 * (most.accuracy - mine.accuracy):.2g} points under {_brief(best)}, the best.")
     return lines
+
+
+def _table(results: Sequence[Measurement]) -> Table:
+    """The terminal's, with its first four columns as one, so that it fits a page."""
+    header, rows = comparison_rows(results)
+    named = [[_name(result), *row[4:]] for result, row in zip(results, rows, strict=True)]
+    return Table([header[0], *header[4:]], named)
 
 
 def _latency_plot(batch: Sequence[Measurement], names: list[str]) -> Plot:

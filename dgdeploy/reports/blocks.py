@@ -32,7 +32,10 @@ Cell = str | int | Bar | Tagged
 
 @dataclass(frozen=True)
 class Table:
-    """The first `text_columns` hold names, and the others figures. A long table scrolls under its header."""
+    """The first `text_columns` hold names, and the others figures. A long table scrolls under its header.
+
+    On a phone, a table of many columns shows each row as a card, so that no figure is out of sight.
+    """
 
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -76,6 +79,7 @@ class Plot:
     caption: str = ""
     legend: Sequence[Key] = ()
     wide: bool = False
+    phone_uri: str | None = None  # a wide plot drawn again, since it would shrink past reading
 
 
 @dataclass(frozen=True)

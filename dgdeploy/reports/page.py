@@ -47,11 +47,6 @@ def write_page(page: Page, path: Path) -> None:
     log.info("Wrote %s", path)
 
 
-def short_name(path: str) -> str:
-    """The last part of a path, for a title. `.` becomes the folder's name."""
-    return Path(path).absolute().name
-
-
 def render(page: Page) -> str:
     environment = Environment(
         loader=PackageLoader("dgdeploy.reports"),

@@ -10,8 +10,9 @@ Users' names belong in `legend`, which is part of the page. Pass one through `la
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import matplotlib.style
@@ -70,6 +71,11 @@ def plot(figure: Figure, description: str, *, caption: str = "", legend: Sequenc
     figure.savefig(svg, format="svg", dpi=RASTER_DPI, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     uri = data_uri(svg.getvalue(), "image/svg+xml")
     return Plot(uri, description, caption, legend, wide=figure.get_figwidth() > NARROW)
+
+
+def wide_plot(draw: Callable[[bool], Plot]) -> Plot:
+    """`draw(wide)` is called for the page's full width, and again for a phone's."""
+    return replace(draw(True), phone_uri=draw(False).uri)
 
 
 def colour(index: int) -> str:

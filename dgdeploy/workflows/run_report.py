@@ -10,7 +10,8 @@ from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.evaluation import check_images
 from dgdeploy.manifest import Preprocessing
-from dgdeploy.reports.page import short_name, write_page
+from dgdeploy.reports.names import short_name
+from dgdeploy.reports.page import write_page
 from dgdeploy.reports.training import training_page
 from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.training import load_recipe
@@ -43,11 +44,12 @@ def write_run_report(run: str | os.PathLike[str], out: str | os.PathLike[str] | 
     else:
         pixels, origin = _sample_photos(info.preprocessing), SAMPLE_PHOTOS
     page = training_page(
-        short_name(str(run)),
+        short_name(run),
         lines,
         History(validations=lines).best,
         draw_pictures(pixels, origin, recipe, info.preprocessing, folder.method_weights()),
         ending="not finished" if result is None else "stopped early" if result.stopped_early else "finished",
+        near_chance=bool(result and result.near_chance),
         facts={
             "Model": "{} with norm {}, at {}x{}".format(recipe.backbone, recipe.norm, *recipe.image_size),
             "Method": f"{recipe.method}, with seed {recipe.seed}",

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -50,6 +52,19 @@ def test_a_tables_paths_count_only_where_it_names_no_source(tmp_path):
         check_images.outside_targets(tmp_path / "t.csv", INFO)
     np.savez(tmp_path / "ink/day", images=np.zeros((2, 4, 4), np.uint8), labels=["bars", "discs"])
     assert len(check_images.outside_targets(tmp_path / "ink/day.npz", INFO)) == 2
+
+
+def test_labels_match_classes_as_numbers(tmp_path):
+    np.savez(tmp_path / "day", images=np.zeros((2, 4, 4), np.uint8), labels=["1.0", "2.0"])
+    assert [image.label for image in check_images.for_parity(tmp_path, None, ["1", "2"], None)] == ["1", "2"]
+
+
+def test_an_empty_domain_folder_stops_whatever_would_have_read_it(tiny_data, tmp_path):
+    shutil.copytree(tiny_data / "day", tmp_path / "day")
+    (tmp_path / "ink").mkdir()
+    assert len(check_images.outside_targets(tmp_path, INFO)) == 48
+    with pytest.raises(DgdeployError, match="ink is empty"):
+        check_images.for_parity(tmp_path, None, CLASSES, None)
 
 
 SIZE = Preprocessing(height=4, width=4, mean=(0, 0, 0), std=(1, 1, 1))

@@ -1,11 +1,14 @@
 import json
 import shutil
 
+import onnx
 import pytest
 
+from dgdeploy.errors import DgdeployError
 from dgdeploy.evaluation.comparison import compare_models, loaded_models
 from dgdeploy.reports.bench import bench_page
 from tests.browser import AWKWARD_NAMES, open_page
+from tests.commands.test_parity import emptied
 
 QUICK = "--seconds", "0", "--device", "cpu"
 
@@ -24,7 +27,7 @@ def test_accuracy_is_that_of_eval_and_is_drawn_against_latency_and_size(cli, tin
         "Accuracy against latency, at batch 2",
         "Accuracy against size",
     ]
-    assert "is the fastest" in shown.verdict and f"{copy} (fp32, onnxruntime, cpu)" in shown.text
+    assert "is the fastest" in shown.verdict and f"{copy.name} (fp32, onnxruntime, cpu)" in shown.text
 
 
 def test_without_data_it_draws_latency_against_size(cli, tiny_onnx, tmp_path):
@@ -53,11 +56,53 @@ def test_an_option_that_would_go_unused_is_refused(cli, tiny_onnx, arguments, me
     assert (status, stdout, message in stderr) == (2, "", True)
 
 
-def test_models_that_were_scored_on_different_images_are_not_ranked(tiny_onnx, tiny_data, caplog):
+def with_sources(session, *domains):
+    info = session.manifest.classifier.model_copy(
+        update={"source_domains": list(domains), "training_digests": None, "validation_digests": None}
+    )
+    session.manifest = session.manifest.model_copy(update={"classifier": info})
+
+
+def test_models_are_scored_on_the_images_that_are_new_to_all_of_them(tiny_onnx, tiny_data):
     with loaded_models([tiny_onnx, tiny_onnx], ["auto"], "cpu") as sessions:
-        manifest = sessions[1].manifest
-        other = manifest.classifier.model_copy(update={"source_domains": ["ink", "dusk"]})
-        sessions[1].manifest = manifest.model_copy(update={"classifier": other})
-        page = bench_page(compare_models(sessions, [1], 0, data=tiny_data), tiny_data)
-    assert "do not compare" in caplog.text and "do not compare" in page.findings[-1]
-    assert "Highest accuracy" not in [headline.label for headline in page.headlines]
+        with_sources(sessions[1], "day")
+        results = compare_models(sessions, [1], 0, data=tiny_data)
+        assert [(list(one.quality.domains), one.unshared) for one in results] == [(["ink"], 0), (["ink"], 48)]
+        assert results[0].quality.accuracy == results[1].quality.accuracy
+        assert "48 image(s) that are no test of one" in bench_page(results, tiny_data).findings[-1]
+        with_sources(sessions[1], "ink", "dusk")
+        with pytest.raises(DgdeployError, match="none in common"):
+            compare_models(sessions, [1], 0, data=tiny_data)
+
+
+def test_namesakes_are_told_apart_and_unreadable_images_are_named(cli, tiny_onnx, tiny_data, tmp_path):
+    for folder in ("may", "june"):
+        (tmp_path / folder).mkdir()
+    models = [shutil.copy(tiny_onnx, tmp_path / folder / "model.onnx") for folder in ("may", "june")]
+    data = emptied(tiny_data, tmp_path, "ink/bars/ink2.png")
+    arguments = "bench", *models, *QUICK, "--batch-size", 1, "--data", data
+    status, stdout, _ = cli(*arguments, "--report", tmp_path / "b.html")
+    shown = open_page(tmp_path / "b.html")
+    assert status == 1 and all("Left out: 1 image(s)" in text for text in (stdout, shown.verdict))
+    assert all(words in shown.text for words in ("may/model.onnx, june/model.onnx", "ink/bars/ink2.png"))
+    rows = json.loads(cli(*arguments, "--json").stdout)["results"]
+    assert [list(row["unreadable"]) for row in rows] == [[str(data / "ink/bars/ink2.png")]] * 2
+
+
+def test_a_lost_domain_or_an_unknown_class_stops_it(cli, tiny_onnx, tiny_data, tmp_path):
+    data = emptied(tiny_data, tmp_path, "ink/*/*")
+    done = cli("bench", tiny_onnx, *QUICK, "--data", data)
+    assert done.status == 2 and "the domain 'ink' cannot be read" in done.stderr
+    shutil.copytree(tiny_data / "ink", data / "ink", dirs_exist_ok=True)
+    (data / "ink/discs").rename(data / "ink/rings")
+    assert cli("bench", tiny_onnx, *QUICK, "--data", data).status == 2
+    done = cli("bench", tiny_onnx, *QUICK, "--data", data, "--skip-unknown-classes")
+    assert done.status == 0 and "Left out: 16 image(s) of classes" in done.stdout
+
+
+def test_a_models_size_counts_the_weights_that_it_keeps_in_other_files(cli, tiny_onnx, tmp_path):
+    model = onnx.load(tiny_onnx)
+    del model.metadata_props[:]
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    (row,) = json.loads(cli("bench", tmp_path / "m.onnx", *QUICK, "--batch-size", 1, "--json").stdout)["results"]
+    assert row["size_bytes"] == sum(file.stat().st_size for file in tmp_path.iterdir())

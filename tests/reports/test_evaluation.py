@@ -17,6 +17,7 @@ from dgdeploy.reports.page import write_page
 from dgdeploy.runtime.classifier import Scores
 from dgdeploy.tables import printable
 from tests.browser import AWKWARD_NAMES, open_page
+from tests.images import draw
 
 NOISE = ImageStack(lambda: np.random.default_rng(0).integers(256, size=(8, 224, 224, 3), dtype=np.uint8))
 BATCH = 500
@@ -50,7 +51,7 @@ def page_of(outcomes):
 
 def test_the_command_writes_every_section(cli, tiny_onnx, tiny_data, tmp_path):
     data = shutil.copytree(tiny_data, tmp_path / "data")
-    shutil.copy(data / "day/bars/day0.png", data / "ink/discs/mislabelled.png")
+    draw("bars", "day", np.random.default_rng(1)).save(data / "ink/discs/mislabelled.png")
     (data / "ink/discs/empty.png").touch()
     arguments = "--corruption-images", 3, "--report", tmp_path / "out/e.html", "--json"
     status, stdout, _ = cli("eval", tiny_onnx, data, *arguments)
@@ -59,8 +60,17 @@ def test_the_command_writes_every_section(cli, tiny_onnx, tiny_data, tmp_path):
     assert shown.sections == [
         *("Domains", "Confidence", "Classes", "Confusion", "Mistakes", "Corruptions", "Features", "Left out")
     ]
-    assert f"right on {result['accuracy']:.1%} of 49 images from domains that it was not trained on" in shown.verdict
-    assert all(words in shown.text for words in ("day trained on", "mislabelled.png", "empty.png", "glass blur"))
+    assert f"right on {result['accuracy']:.1%} of 49 images from unseen domains" in shown.verdict
+    assert all(
+        words in shown.text
+        for words in (
+            "day seen",
+            "used in training, by domain",
+            "ink/discs/mislabelled.png",
+            "ink/discs/empty.png",
+            "glass blur",
+        )
+    )
     assert all(str(point["min_confidence"]) in shown.text for point in result["coverage"])
     assert "discs, taken for bars" in shown.images
 

@@ -1,16 +1,18 @@
 import json
+import shutil
 
 import onnx
 import pytest
 import torch
 from torch import fft, nn
 
+from dgdeploy.evaluation.parity.explanations import Side
 from dgdeploy.evaluation.parity.report import ParityReport
 from dgdeploy.export import to_onnx
-from dgdeploy.reports.page import render
+from dgdeploy.reports.page import render, write_page
 from dgdeploy.reports.parity import parity_page
 from tests.browser import open_page
-from tests.commands.test_parity import FAULTS
+from tests.commands.test_parity import FAULTS, emptied
 
 
 def test_a_pass_shows_every_layer_under_its_limit(cli, tiny_run, tiny_onnx, tmp_path):
@@ -32,6 +34,46 @@ def test_a_miss_gets_its_page_too(cli, tiny_onnx, tmp_path, layer):
     assert (status, next(name for name, error in json.loads(stdout)["layers"].items() if error != 0)) == (1, layer)
     shown = open_page(tmp_path / "p.html")
     assert "Parity failed" in shown.verdict and f"{layer} first to diverge" in shown.text
+
+
+def test_the_headline_counts_the_images_that_differ_and_those_left_out(
+    cli, tiny_onnx, tiny_data, tmp_path, monkeypatch
+):
+    data, logits = emptied(tiny_data, tmp_path, "ink/bars/ink2.png"), Side.logits
+    other = shutil.copy(tiny_onnx, tmp_path / "other.onnx")
+
+    def one_image_off(side, rows):
+        return logits(side, rows) + (side.classifier.session.path == other) * (rows == 3)[:, None]
+
+    monkeypatch.setattr(Side, "logits", one_image_off)
+    assert cli("parity", tiny_onnx, other, "--data", data / "ink", "--report", tmp_path / "p.html").status == 1
+    shown = open_page(tmp_path / "p.html")
+    assert "on 1 of 47 images" in shown.verdict and "Left out: 1 image(s)" in shown.verdict
+    assert "bars/ink4.png\t1" in shown.text and "bars/ink2.png" in shown.text.partition("count in none")[2]
+
+
+def test_ties_skipped_checks_and_a_fault_in_the_last_layer_show_at_any_width(tmp_path):
+    layers = {f"blocks.{number}.a_long_name_for_a_layer": 1e-7 for number in range(60)} | {"head": 0.1}
+    report = ParityReport(
+        reference=f"{tmp_path}/run (PyTorch)",
+        model=f"{tmp_path}/m.onnx",
+        precision="fp32",
+        data="images",
+        count=3,
+        batch_sizes=[1],
+        max_error=0.1,
+        tolerance=0.01,
+        failures=["the features are off"],
+        ties=[f"{tmp_path}/day/cat/1.png is off by 0.2, which flipping channel 1 reproduces"],
+        label_agreement=1.0,
+        layers=layers,
+        skipped_checks=["model.py:12 (`assert a <b> c`)"],
+        edge_cases=["silent", "loud"],
+    )
+    write_page(parity_page(report), tmp_path / "p.html")
+    shown = open_page(tmp_path / "p.html")
+    assert all(words in shown.verdict for words in ("compared on 3 images", "assert a <b> c", "silent, loud"))
+    assert "\nday/cat/1.png is off by 0.2" in shown.text
 
 
 class Filter(nn.Module):

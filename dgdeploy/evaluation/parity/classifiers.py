@@ -11,7 +11,7 @@ from dgdeploy.evaluation.check_images import CheckImage, Readable, read_sample
 from dgdeploy.evaluation.parity.explanations import Side, first_divergence, prove_tie
 from dgdeploy.evaluation.parity.gates import GATES, Gate, coarsest
 from dgdeploy.evaluation.parity.layer_errors import LayerReader, layer_errors
-from dgdeploy.evaluation.parity.report import ParityReport
+from dgdeploy.evaluation.parity.report import TIE_WORDS, ParityReport
 from dgdeploy.progress import progress
 from dgdeploy.runtime.classifier import Classifier
 
@@ -49,7 +49,7 @@ def compare_classifiers(
     errors = _errors(expected, actual)
     proofs = _proven_ties((expected_side, model_side), expected, actual, gate)
     ties = {
-        row: f"{images[row].name} is off by {errors[row]:.3g}, which flipping {flips} reproduces"
+        row: f"{images[row].name}{TIE_WORDS}{errors[row]:.3g}, which flipping {flips} reproduces"
         for row, flips in proofs.items()
     }
 

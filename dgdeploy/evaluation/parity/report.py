@@ -9,6 +9,8 @@ from dgdeploy.errors import listing
 from dgdeploy.evaluation.parity.gates import GATES
 from dgdeploy.manifest import Parity
 
+TIE_WORDS = " is off by "  # what follows the image's name in a classifier's tie
+
 
 @dataclass(kw_only=True)
 class ParityReport:

@@ -9,23 +9,26 @@ from dgdeploy.reports.evaluation.classes import class_section, confusion_section
 from dgdeploy.reports.evaluation.confidence import confidence_section
 from dgdeploy.reports.evaluation.corruptions import corruption_section
 from dgdeploy.reports.evaluation.features import feature_section
-from dgdeploy.reports.page import Headline, Page, Section, short_name
+from dgdeploy.reports.left_out import left_out_section
+from dgdeploy.reports.names import short_name
+from dgdeploy.reports.page import Headline, Page, Section
 
-LISTED = 500  # domains, and images that were left out
+LISTED = 500  # domains
 
 
 def evaluation_page(
     result: Evaluation, outcomes: Outcomes, *, model: str, data: str, runtime: str, seed: int = 0
 ) -> Page:
+    counts = {"used in training, by domain": result.trained_on, "class that the model lacks": result.unknown_classes}
     sections = [
         _domain_section(result),
         confidence_section(result),
         class_section(result),
         confusion_section(result),
-        mistake_section(result, outcomes),
+        mistake_section(result, outcomes, data),
         corruption_section(result),
         feature_section(result, outcomes, seed),
-        _left_out_section(result),
+        left_out_section(result.unreadable, data, counts),
     ]
     sentence, tone = _verdict(result, outcomes)
     worst = result.domains[result.worst_domain]
@@ -43,9 +46,9 @@ def evaluation_page(
         ],
         sections=[section for section in sections if section],
         facts={
-            "Model": model,
-            "Trained on": listing(outcomes.info.source_domains, 20) or "not recorded, so every domain counts as unseen",
-            "Data": data,
+            "Model": short_name(model),
+            "Trained on": listing(outcomes.info.source_domains, 20) or "not recorded",
+            "Data": short_name(data),
             "Run with": runtime,
             "Seed": str(seed),
         },
@@ -53,8 +56,7 @@ def evaluation_page(
 
 
 def _verdict(result: Evaluation, outcomes: Outcomes) -> tuple[str, Tone]:
-    scope = f" from domains that it was {'' if result.all_seen else 'not '}trained on" * bool(outcomes.seen)
-    sentence = f"The model is right on {result.accuracy:.1%} of {result.count:,} images{scope}."
+    sentence = f"The model is right on {result.accuracy:.1%} of {result.count:,} images from {verdict.scope(result)}."
     if result.interval[0] <= 1 / len(outcomes.info.classes):
         return f"{sentence} That does not show it to be better than guessing.", "bad"
     return sentence, "warning" if verdict.needs_care(result) else "neutral"
@@ -67,22 +69,10 @@ def _domain_section(result: Evaluation) -> Section:
         zip(result.domains.items(), texts, strict=True), key=lambda pair: (pair[0][1].seen, pair[0][1].accuracy)
     ):
         bar = Bar(str(accuracy), domain.accuracy, domain.interval, muted=domain.seen)
-        rows.append([Tagged(name, "trained on") if domain.seen else name, count, bar, *figures])
-    explanation = "The worst come first."
-    if any(domain.seen for domain in result.domains.values()):
-        explanation += " Figures for a domain that was trained on may include its training images."
-        explanation += " The other sections leave those domains out, but for the map of features." * (
-            not result.all_seen
-        )
+        rows.append([Tagged(name, "seen") if domain.seen else name, count, bar, *figures])
+    explanation = "Unseen domains come first, and the worst first among them."
+    if any(domain.seen for domain in result.domains.values()) and not result.all_seen:
+        explanation += " The headline and the other sections leave seen domains out, but for the map of features."
     if any(domain.shift for domain in result.domains.values()):
         explanation += " A domain is shifted when its features lie further from the sources' than the limit."
     return Section("Domains", explanation, [Table.cut(header[:-1], rows, LISTED)])
-
-
-def _left_out_section(result: Evaluation) -> Section | None:
-    tables = [
-        Table.cut(["class that the model lacks", "images"], list(result.unknown_classes.items()), LISTED),
-        Table.cut(["image", "error"], list(result.unreadable.items()), LISTED, text_columns=2),
-    ]
-    filled = [table for table in tables if table.rows]
-    return Section("Left out", "These images count in none of the figures.", filled) if filled else None

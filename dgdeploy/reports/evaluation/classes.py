@@ -1,7 +1,6 @@
 """Where the model fails: by class, by pair of classes and by image."""
 
 import math
-from pathlib import PurePath
 
 import numpy as np
 from matplotlib.colors import PowerNorm
@@ -12,6 +11,7 @@ from dgdeploy.evaluation.accuracy.confusion import Confusion, commonest_mistakes
 from dgdeploy.evaluation.accuracy.outcomes import Outcomes
 from dgdeploy.reports import plots
 from dgdeploy.reports.blocks import Bar, Block, Cell, Gallery, Matrix, Plot, Table
+from dgdeploy.reports.names import image_names
 from dgdeploy.reports.page import Section
 from dgdeploy.reports.thumbnails import thumbnail
 
@@ -44,13 +44,14 @@ def confusion_section(result: Evaluation) -> Section:
     return Section("Confusion", explanation, blocks + [pairs] * bool(pairs.rows))
 
 
-def mistake_section(result: Evaluation, outcomes: Outcomes) -> Section | None:
+def mistake_section(result: Evaluation, outcomes: Outcomes, data: str) -> Section | None:
+    names = image_names((sample.name for sample in outcomes.samples), data)
     sources = (outcomes.samples[row].source for row in outcomes.mistaken_rows[: len(result.mistakes)])
     pictures = [
         thumbnail(
             pixels,
             f"{mistake.label}, taken for {mistake.predicted}",
-            [f"{mistake.confidence:.1%} sure", mistake.domain, PurePath(mistake.image).name],
+            [f"{mistake.confidence:.1%} sure", mistake.domain, names[mistake.image]],
         )
         for mistake, (_, pixels) in zip(result.mistakes, load_many(sources, outcomes.info.preprocessing), strict=True)
         if isinstance(pixels, np.ndarray)  # a file may have gone since it was classified

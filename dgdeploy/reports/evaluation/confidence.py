@@ -10,7 +10,7 @@ from dgdeploy.reports.page import Section
 
 def confidence_section(result: Evaluation) -> Section:
     origin = (
-        "This model has no temperature, so its confidences are the plain softmax."
+        "This model has no temperature, so its confidences are not calibrated."
         if result.temperature is None
         else f"Confidences are those that predict gives, at the model's temperature of {result.temperature:.3g}."
     )

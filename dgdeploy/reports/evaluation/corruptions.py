@@ -1,5 +1,7 @@
 """Accuracy against severity, for each corruption."""
 
+from functools import partial
+
 from dgdeploy.data.corruptions import SEVERITIES
 from dgdeploy.evaluation.accuracy import Evaluation, tabulation
 from dgdeploy.evaluation.accuracy.robustness import Robustness
@@ -15,13 +17,14 @@ def corruption_section(result: Evaluation) -> Section | None:
         f"Each corruption was applied to {robustness.count:,} of the {result.count:,} images, at five severities."
     )
     explanation += " --corruption-images takes more, for steadier curves." * (robustness.count < result.count)
-    return Section("Corruptions", explanation, [_curves(robustness), Table(*tabulation.corruptions(robustness))])
+    curves = plots.wide_plot(partial(_curves, robustness))
+    return Section("Corruptions", explanation, [curves, Table(*tabulation.corruptions(robustness))])
 
 
-def _curves(robustness: Robustness) -> Plot:
+def _curves(robustness: Robustness, wide: bool) -> Plot:
     severities, clean = (0, *SEVERITIES), robustness.clean_accuracy
-    with plots.new_figure(wide=True, height=5.4) as figure:
-        panels = figure.subplots(3, 5, sharex=True, sharey=True)
+    with plots.new_figure(wide=wide, height=5.4 if wide else 8) as figure:
+        panels = figure.subplots(*((3, 5) if wide else (5, 3)), sharex=True, sharey=True)
         for axes, (name, curve) in zip(panels.flat, robustness.by_corruption.items(), strict=True):
             axes.plot(severities, [clean, *robustness.by_severity], color=plots.FAINT, linewidth=1.2)
             axes.plot(severities, [clean, *curve], marker="o", clip_on=False)

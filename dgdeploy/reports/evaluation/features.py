@@ -23,7 +23,7 @@ def feature_section(result: Evaluation, outcomes: Outcomes, seed: int) -> Sectio
     labels = [outcomes.samples[row].label for row in outcomes.features]
     domains = [outcomes.samples[row].domain for row in outcomes.features]
     worst = sorted(in_order(domains), key=lambda name: result.domains[name].accuracy)[:NAMED_DOMAINS]
-    domain_names = {name: name + " (trained on)" * result.domains[name].seen for name in worst}
+    domain_names = {name: f"{name} (seen)" if result.domains[name].seen else name for name in worst}
     of_classes = f" of the {MAPPED_CLASSES} largest classes" * (len(np.unique(outcomes.truth)) > MAPPED_CLASSES)
     return Section(
         "Features",

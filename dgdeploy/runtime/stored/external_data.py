@@ -1,7 +1,7 @@
 """Weights that an ONNX file keeps in other files. Runtimes differ in what they let it name, so it is checked here."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 
 import onnx
@@ -24,9 +24,13 @@ def external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
                 yield from external_tensors(part)
 
 
+def data_files(tensors: Iterable[onnx.TensorProto]) -> set[str]:
+    return {str(entry.value) for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+
+
 def require_data_beside(path: Path, tensors: list[onnx.TensorProto]) -> None:
     folders = path.parent.resolve(), path.resolve().parent  # in a download cache, each file is a link into one store
-    for name in {str(entry.value) for tensor in tensors for entry in tensor.external_data if entry.key == "location"}:
+    for name in data_files(tensors):
         spelling = PureWindowsPath(name)  # which knows both kinds of slash, and drives
         if not os.path.isfile(file := path.parent / name):  # noqa: PTH113 - Path's raises for a name that is too long
             raise DgdeployError(f"{path} keeps weights in {name!r}, which is missing", REMEDY)
