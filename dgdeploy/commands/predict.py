@@ -32,6 +32,8 @@ def predict(
     device: options.Device = "auto",
     half: options.Half = False,
     decode: options.Decoder = "cpu",
+    bit_depth: options.BitDepth = None,
+    accept_changed: options.AcceptChanged = False,
     ray: options.Ray = None,
     jobs: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The most workers at once. It needs --ray.")
@@ -64,16 +66,16 @@ def predict(
         raise DgdeployError("--jobs counts the workers on a cluster", "Name one with --ray, or leave --jobs out.")
     if out:
         rows.require_output(out, force=force or resume)
-    artifact = open_artifact(model)
-    settings = Job.of(artifact, inputs, top_k=top_k, min_confidence=min_confidence, half=half)
+    artifact = open_artifact(model, accept_changed=accept_changed)
+    settings = Job.of(artifact, inputs, top_k=top_k, min_confidence=min_confidence, half=half, bit_depth=bit_depth)
     stdout = sys.stdout  # Ray is kept off it by swapping it
     running: AbstractContextManager[Predictor]
     if ray is None:
-        running = Classifier(Session.of(artifact, backend, device, half=half), decode=decode)
+        running = Classifier(Session.of(artifact, backend, device, half=half), decode=decode, bit_depth=bit_depth)
     else:
         from dgdeploy.runtime.prediction.workers import Loading, on_cluster
 
-        running = on_cluster(ray, artifact, Loading(backend, device, half, decode), jobs)
+        running = on_cluster(ray, artifact, Loading(backend, device, half, decode, bit_depth, accept_changed), jobs)
     with running as classifier:
         started = time.perf_counter()
         job = PredictionJob(classifier, inputs, settings, batch_size)

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from dgdeploy.files import stamp
 from dgdeploy.runtime import Session
+from dgdeploy.runtime.prediction import job
 from dgdeploy.runtime.prediction.journal import Job, journal_path, open_journal
 from dgdeploy.runtime.prediction.rows import read_file
 from tests import faults
@@ -60,6 +62,7 @@ def test_a_full_disk_keeps_the_work_for_the_same_request_alone(cli, arguments, t
         "other inputs": [*request, tmp_path / "images/bars"],
         "--top-k 2": [*request, "--top-k", 3],
         "--min-confidence 0.9": [*request, "--min-confidence", 0.5],
+        "no --bit-depth": [*request, "--bit-depth", 12],
     }.items():
         status, _, stderr = cli(*changed)
         assert (status, f"was started with {cause}" in stderr) == (2, True), stderr
@@ -108,14 +111,61 @@ def test_a_file_that_another_command_finished_while_this_one_loaded_is_kept(cli,
     assert list(out.parent.iterdir()) == [out]  # a journal would let --resume replace it
 
 
-def test_a_finished_file_is_not_taken_for_images_that_have_changed_since(cli, arguments, tmp_path):
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_a_finished_file_is_not_taken_for_images_that_have_changed_since(cli, arguments, tmp_path, is_copied):
     out, last = tmp_path / "out.csv", tmp_path / "images/stripes/day15.png"
     cli(*arguments, "--out", out)
+    if is_copied:  # which leaves its attributes behind
+        out = Path(shutil.copyfile(out, tmp_path / "copy.csv"))
     os.utime(last, (0, 2**33))  # as from a camera whose clock is wrong
     assert "already been finished" in cli(*arguments, "--out", out, "--resume").stderr
     shutil.copyfile(tmp_path / "images/bars/day0.png", last)
-    os.utime(out, (0, last.stat().st_mtime - 0.001))
+    os.utime(last, (0, 0))  # as from an old archive
     assert "is not from this model" in cli(*arguments, "--out", out, "--resume").stderr
+
+
+def cut_short(arguments, out, rows=20):
+    faults.run(*arguments, "--out", out, prepare=[save_every_row, partial(signal_after, "_save", rows + 1, 1, 9)])
+
+
+def test_saved_progress_goes_only_with_force(cli, arguments, tmp_path):
+    cut_short(arguments, out := tmp_path / "out.csv")
+    status, _, stderr = cli(*arguments, "--out", out)
+    assert (status, "20 of its rows are saved" in stderr, out.exists()) == (2, True, False)
+    shutil.copy(journal_path(out), journal_path(tmp_path / "again.csv"))
+    assert "after 20 input" in cli(*arguments, "--out", out, "--resume").stderr
+    assert "Resuming" not in cli(*arguments, "--out", tmp_path / "again.csv", "--force").stderr
+    assert (tmp_path / "again.csv").read_text() == out.read_text()
+
+
+def test_a_job_stops_when_its_folders_go_away_and_carries_on_when_they_are_back(cli, arguments, tmp_path, monkeypatch):
+    images, out, whole = tmp_path / "images", tmp_path / "out.csv", cli(*arguments)
+    with monkeypatch.context() as patched:
+        patched.setattr("dgdeploy.runtime.prediction.journal.SECONDS_BETWEEN_SAVES", 0)
+        patched.setattr("dgdeploy.data.pixels.usable_cores", lambda: 1)
+        patched.setattr("dgdeploy.runtime.classifier.usable_cores", lambda: 1)
+        patched.setattr(
+            job, "stamp", lambda path: (path.name == "day3.png" and images.rename(tmp_path / "away"), stamp(path))[1]
+        )
+        status, _, stderr = cli(*arguments, "--out", out)
+    assert (status, "discs cannot be read" in stderr, out.exists()) == (2, True, False)
+    (tmp_path / "away").rename(images)
+    resumed = cli(*arguments, "--out", out, "--resume")
+    assert "after 0 input" not in resumed.stderr and out.read_text() == whole.stdout
+    assert resumed.stderr.splitlines()[-3:] == whole.stderr.splitlines()[-3:]  # the counts, and the shift
+
+
+def test_an_earlier_releases_journal_is_matched_to_its_model_by_its_rows(cli, arguments, tmp_path):
+    cut_short(arguments, out := tmp_path / "out.csv")
+    with closing(sqlite3.connect(journal_path(out))) as database, database:
+        database.execute(
+            "UPDATE job SET settings = "
+            "json_set(json_remove(settings, '$.release', '$.bit_depth'), '$.format_version', 2, '$.model', 'earlier')"
+        )
+    request = [*arguments[2:], "--out", out, "--resume"]
+    assert "started with another model" in cli("predict", FIXTURES / "format-1/int8.onnx", *request).stderr
+    assert "after 20 input" in cli("predict", MODEL, *request).stderr
+    assert out.read_text() == cli(*arguments).stdout
 
 
 @pytest.mark.parametrize(
@@ -166,7 +216,7 @@ def test_a_damaged_journal_is_refused_by_name_or_gives_each_input_its_row(cli, t
     monkeypatch.setattr(Session, "of", lambda *_, **__: session)  # loading would take most of the time
     images, out = FIXTURES / "format-2/images", tmp_path / "out.csv"
     request = ["predict", MODEL, images, images, "--top-k", 2, "--device", "cpu", "--out", out, "--resume"]
-    faults.run(*request, prepare=[save_every_row, partial(signal_after, "_stamp", 5, 1, signal.SIGINT)])
+    faults.run(*request, prepare=[save_every_row, partial(signal_after, "_save", 5, 1, signal.SIGINT)])
     journal = journal_path(out)
     sound = journal.read_bytes()
     assert "after 4 input" in cli(*request).stderr

@@ -2,32 +2,32 @@
 
 import csv
 import logging
-import statistics
-import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, zip_longest
+from functools import partial
+from itertools import chain, count, islice, tee, zip_longest
 from pathlib import Path
-from typing import Any, Protocol, TextIO
+from typing import Any, Protocol, TextIO, TypeVar
 
-from dgdeploy.data.discovery import expand, is_file
+from dgdeploy.data.discovery import expand
 from dgdeploy.errors import DgdeployError
+from dgdeploy.files import stamp
 from dgdeploy.manifest import ClassifierInfo
 from dgdeploy.progress import progress
-from dgdeploy.runtime.prediction import rows
-from dgdeploy.runtime.prediction.journal import Job, journal_path, open_journal
-from dgdeploy.runtime.results import Prediction
+from dgdeploy.runtime.prediction import finished, rows
+from dgdeploy.runtime.prediction.journal import Job, Stamped, journal_path, open_journal
+from dgdeploy.runtime.results import Prediction, require_top_k
 from dgdeploy.runtime.shift import ShiftCheck
 from dgdeploy.tables import printable
 
 log = logging.getLogger(__name__)
 
 ROWS_CHECKED_AGAIN = 32
-SAME_CONFIDENCE = 1e-4
 ROUNDING = 1e-6  # of a stored confidence
 
 Writer = Callable[[Iterable[Prediction], TextIO, int], None]
+Item = TypeVar("Item")
 
 
 class Predictor(Protocol):
@@ -52,17 +52,16 @@ class PredictionJob:
     """Runs once. `tally` then counts the rows that are `labelled`, `doubtful` and `failed`."""
 
     def __init__(self, classifier: Predictor, inputs: Sequence[str], job: Job, batch_size: int | None) -> None:
-        self._classifier, self._job = classifier, job
-        self._paths = chain.from_iterable([expand(name) for name in inputs])
+        self._classifier, self._job, self._batch_size = classifier, job, batch_size
+        self._inputs = inputs
+        self._paths = self._found()
         self.tally: Counter[str] = Counter()
         self.shift = classifier.shift_check()
-        # Made now, so that a bad request is refused before anything is written. It reads no path until it is read.
-        self._predictions = classifier.predict_files(
-            self._paths, top_k=job.top_k, batch_size=batch_size, min_confidence=job.min_confidence, shift=self.shift
-        )
+        require_top_k(job.top_k, classifier.info.classes)  # before anything is written
 
     def to_stream(self, stream: TextIO, write: Writer) -> None:
-        predictions = self._counted(self._with_progress(shown=not stream.isatty()))
+        predictions = self._predicted(self._paths)
+        predictions = self._counted(_with_progress("Predicting", predictions, shown=not stream.isatty()))
         write(map(_spelled_out, predictions) if stream.isatty() else predictions, stream, self._job.top_k)
         stream.flush()  # a full disk or a closed pipe shows now, before the job is called done
 
@@ -71,21 +70,38 @@ class PredictionJob:
             self._check_finished(out)
             return
         with open_journal(out) as journal:
-            done = 0
+            done, failed = 0, {}
             if resume:
-                done = journal.resume(self._job, self._paths, self.shift, self._classifier.info.classes)
+                classes = self._classifier.info.classes
+                done = journal.resume(self._job, self._paths, self.shift, classes, partial(self._makes_again, out))
+                failed = journal.failures()  # perhaps only because their share was away
                 log.info("Resuming %s after %d input(s)", out, done)
             else:
                 rows.require_output(out, force=force)  # another command may have finished it since
-                journal.start(self._job)
-            journal.record(self._with_progress(done), self.shift)
+                journal.start(self._job, force=force)
+            made = _with_progress("Predicting", self._stamped(chain(failed.values(), self._paths)), done - len(failed))
+            journal.record(zip(chain(failed, count(done + 1)), made, strict=False), self.shift)
             rows.write_file(self._counted(journal.predictions()), out, self._job.top_k)
+            finished.note_stamps(out, journal.stamps())
 
-    def _with_progress(self, done: int = 0, *, shown: bool = True) -> Iterator[Prediction]:
-        with progress("Predicting", done=done, shown=shown) as advance:
-            for prediction in self._predictions:
-                advance(1)
-                yield prediction
+    def _found(self) -> Iterator[Path]:
+        return chain.from_iterable([expand(name) for name in self._inputs])
+
+    def _predicted(self, paths: Iterable[Path]) -> Iterator[Prediction]:
+        job = self._job
+        return self._classifier.predict_files(
+            paths, top_k=job.top_k, batch_size=self._batch_size, min_confidence=job.min_confidence, shift=self.shift
+        )
+
+    def _stamped(self, paths: Iterable[Path]) -> Iterator[Stamped]:
+        """A file is stamped before it is read, so that one replaced meanwhile is not taken for done."""
+        stamps: deque[str] = deque()
+
+        def noted(path: Path) -> Path:
+            stamps.append(stamp(path))
+            return path
+
+        return ((stamps.popleft(), prediction) for prediction in self._predicted(map(noted, paths)))
 
     def _counted(self, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
         for prediction in predictions:
@@ -107,34 +123,44 @@ class PredictionJob:
         log.info("%s had already been finished", out)
 
     def _wrote(self, out: Path) -> bool:
-        sample: list[tuple[Path, dict[str, Any]]] = []
-        written = out.stat().st_mtime
         for path, row in zip_longest(self._paths, rows.read_file(out)):
             expected = rows.stored_row(Prediction(str(path)), out, self._job.top_k)
             if path is None or list(row) != list(expected) or row["path"] != expected["path"]:
                 return False
-            if is_file(path) and written < path.stat().st_mtime <= time.time():  # a camera's clock may be ahead
-                return False
             self.tally[_outcome(row["label"], row["error"])] += 1
             if not row["error"] and not self._is_on_its_side(row):
                 return False
-            if not row["error"] and len(sample) < ROWS_CHECKED_AGAIN:
-                sample.append((path, row))
-        again = self._classifier.predict_files(path for path, _ in sample)
-        redone = (rows.stored_row(prediction, out, 1) for prediction in again)
-        gaps = [_gap(now, then) for now, (_, then) in zip(redone, sample, strict=True)]
-        return not gaps or statistics.median(gaps) < SAME_CONFIDENCE  # the median lets a sign tie through
+        stored = zip(self._found(), rows.read_file(out), strict=True)
+        if finished.has_stamps(out, map(stamp, self._found())):
+            return self._fits_this_model(stored, out)
+        log.info("The images may have changed since %s was written, so each is checked against its row", out)
+        gaps = list(_with_progress("Checking", self._gaps(stored, out)))
+        return finished.are_from_one_model(gaps) and max(gaps, default=0) < finished.SIGN_TIE
+
+    def _makes_again(self, out: Path, saved: Iterable[Prediction]) -> bool:
+        stored = ((Path(str(row.path)), rows.stored_row(row, out, self._job.top_k)) for row in saved)
+        return self._fits_this_model(stored, out)
+
+    def _fits_this_model(self, stored: Iterable[tuple[Path, rows.Row]], out: Path) -> bool:
+        sample = islice(((path, row) for path, row in stored if not row["error"]), ROWS_CHECKED_AGAIN)
+        return finished.are_from_one_model(list(self._gaps(sample, out)))
+
+    def _gaps(self, stored: Iterable[tuple[Path, rows.Row]], out: Path) -> Iterator[float]:
+        ahead, behind = tee(stored)
+        again = self._classifier.predict_files((path for path, _ in ahead), batch_size=self._batch_size)
+        for now, (_, then) in zip(again, behind, strict=True):
+            yield finished.gap(rows.stored_row(now, out, 1), then)
 
     def _is_on_its_side(self, row: dict[str, Any]) -> bool:
         above = float(row["confidence"]) - self._job.min_confidence
         return above > -ROUNDING if row["label"] else above < ROUNDING
 
 
-def _gap(now: rows.Row, then: dict[str, Any]) -> float:
-    """Labels count too, since two models that are both sure have the same confidences."""
-    if then["label"] and then["label"] != now["label"]:
-        return 1
-    return abs(float(now["confidence"] or 0) - float(then["confidence"]))
+def _with_progress(title: str, items: Iterable[Item], done: int = 0, *, shown: bool = True) -> Iterator[Item]:
+    with progress(title, done=done, shown=shown) as advance:
+        for item in items:
+            advance(1)
+            yield item
 
 
 def _spelled_out(row: Prediction) -> Prediction:

@@ -37,6 +37,8 @@ class Loading:
     device: str
     half: bool
     decode: Decode
+    bit_depth: int | None = None
+    accept_changed: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,15 @@ class Worker:
         self._setting.enter()
         if not self._model.exists():
             raise DgdeployError(f"{this_worker()} cannot see the model {self._model}", SHARE_PATHS)
-        artifact = open_artifact(self._model)
+        artifact = open_artifact(self._model, accept_changed=self._loading.accept_changed)
         if artifact.fingerprint != self._fingerprint:
             raise DgdeployError(
                 f"{this_worker()} finds another model at {self._model}",
                 f"{SHARE_PATHS} Leave it as it is until the job ends.",
             )
         how = self._loading
-        self._classifier = Classifier(Session.of(artifact, how.backend, how.device, half=how.half), decode=how.decode)
+        session = Session.of(artifact, how.backend, how.device, half=how.half)
+        self._classifier = Classifier(session, decode=how.decode, bit_depth=how.bit_depth)
         backend = self._classifier.session.backend
         return self._classifier.info, f"{backend.name} on {backend.device}"
 
