@@ -77,8 +77,8 @@ def read_folders(
     if not samples:
         raise DgdeployError(f"{root} has no images when read as {layout}/<image>", "Check the folder and --layout.")
     bare = [outer for outer, inners in tree.items() if layout == "domain/class" and not inners]
-    classless = [folder for folder in bare if _images_in(folder) or not entries(folder)]
-    return Dataset(in_order(group.domain for group in groups), samples, empty, classless=classless)
+    unlabelled = [folder for folder in bare if _images_in(folder) or not entries(folder)]
+    return Dataset(in_order(group.domain for group in groups), samples, empty, unlabelled=unlabelled)
 
 
 def _tree(root: Path) -> dict[Path, list[Path]]:

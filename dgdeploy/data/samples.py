@@ -56,7 +56,7 @@ class Dataset:
     empty: list[Sample] = field(default_factory=list)  # class folders with no image in them
     training: list[Sample] | None = None  # where the publisher set them apart from `samples`
     validation: list[Sample] = field(default_factory=list)  # likewise
-    classless: list[Path] = field(default_factory=list)  # domain folders that are empty, or hold only loose images
+    unlabelled: list[Path] = field(default_factory=list)  # domain folders that are empty, or lack classes or lists
 
     @property
     def trainable(self) -> list[Sample]:
@@ -71,10 +71,10 @@ class Dataset:
 
     def require_every_domain(self) -> None:
         """For work on all domains. A share that is not mounted leaves an empty folder."""
-        if self.classless:
+        if self.unlabelled:
             raise DgdeployError(
-                f"The domain folder {self.classless[0]} has no class folders",
-                "Restore them, move the folder out of the data, or name the domains to use.",
+                f"The domain folder {self.unlabelled[0]} gives no labelled images",
+                "Restore its class folders or its lists, move it out of the data, or name the domains to use.",
             )
 
     def require_domains(self, names: Iterable[str]) -> list[str]:

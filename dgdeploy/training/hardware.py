@@ -1,4 +1,4 @@
-"""The device that a process trains on, and what to say when it runs out of memory."""
+"""The device that a process trains on, and what to say when it runs out of memory or cannot compile."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
-from dgdeploy.errors import DgdeployError
+from dgdeploy.errors import DgdeployError, first_line
 from dgdeploy.runtime.backends.pytorch.device import torch_device
 from dgdeploy.runtime.device import find_driver, resolve_device
 from dgdeploy.training.distributed.launch import Place, own_place
@@ -14,14 +14,25 @@ from dgdeploy.training.distributed.launch import Place, own_place
 # Only PyTorch's own allocator raises OutOfMemoryError. The driver and NVIDIA's libraries say it in these words.
 NO_GPU_MEMORY = re.compile(r"CUDA.*out of memory|CU[A-Z_]+_ALLOC(ATION)?_FAILED")
 NO_MAIN_MEMORY = "DefaultCPUAllocator"
+COMPILER_MODULES = ("torch._dynamo", "torch._inductor")  # their errors have no public class
 
 
 @contextmanager
 def training_device(device: str) -> Iterator[torch.device]:
     chosen = torch_device(device_at(own_place(), device))
-    # NCCL and autocast go by the current GPU.
-    with torch.cuda.device(chosen) if chosen.type == "cuda" else nullcontext(), _explaining_lack_of_memory():
+    with _on_gpu(chosen) if chosen.type == "cuda" else nullcontext(), _explaining_failures():
         yield chosen
+
+
+@contextmanager
+def _on_gpu(device: torch.device) -> Iterator[None]:
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = True  # every step has the same shapes, so cuDNN times its kernels once
+    try:
+        with torch.cuda.device(device):  # NCCL and autocast go by the current GPU
+            yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def device_at(place: Place, device: str) -> str:
@@ -42,7 +53,7 @@ def device_at(place: Place, device: str) -> str:
 
 
 @contextmanager
-def _explaining_lack_of_memory() -> Iterator[None]:
+def _explaining_failures() -> Iterator[None]:
     remedy = "Lower --batch-size or --image-size, and start again with --force."
     try:
         yield
@@ -51,4 +62,9 @@ def _explaining_lack_of_memory() -> Iterator[None]:
             raise DgdeployError("The GPU ran out of memory", remedy) from error
         if isinstance(error, MemoryError) or NO_MAIN_MEMORY in str(error):
             raise DgdeployError("The machine ran out of memory", f"{remedy} Or lower --set cache_gb.") from error
+        if type(error).__module__.startswith(COMPILER_MODULES):
+            raise DgdeployError(
+                f"torch.compile failed ({first_line(error)})",
+                "It needs a C++ compiler, and Triton on a GPU. Go on without it with --resume --set compile=false.",
+            ) from error
         raise

@@ -37,6 +37,10 @@ class Learner:
         # What is validated and saved: the network itself, or the running average of its weights.
         self.deployed = ImageClassifier(copy.deepcopy(network) if recipe.average_from < 1 else network, preprocessing)
         self.deployed.to(device)
+        self._loss, self._adversary_loss = self.method.loss, self.method.adversary_loss
+        if recipe.compile:  # the functions and not the network, whose weights so keep their names
+            torch.compiler.reset()  # or a sweep's later cells would pass the limit on recompiling, and run uncompiled
+            self._loss, self._adversary_loss = map(torch.compile, (self._loss, self._adversary_loss))
         scales_loss = self.half_type == torch.float16
         self._optimiser = Optimiser(network, recipe, device, team, scales_loss=scales_loss)
         has_adversary = any(parameter.requires_grad for parameter in self.method.parameters())
@@ -64,13 +68,13 @@ class Learner:
         if self._adversary:
             self.network.eval()  # frozen, running statistics included
             with self._autocast():
-                loss = self.method.adversary_loss(self.classifier, views, labels)
+                loss = self._adversary_loss(self.classifier, views, labels)
             rate = self.method.adversary_rate * self._share_of_peak_rate(step)
             self._adversary.descend(loss, rate, adjust=self.method.adjust_gradients)
         head_only = step < self.recipe.head_steps
         self.network.train(not head_only)  # a backbone that is held still keeps its running statistics too
         with self._autocast():
-            loss = self.method.loss(self.classifier, views.detach(), labels)
+            loss = self._loss(self.classifier, views.detach(), labels)
         trained = head_names(self.network) if head_only else ("",)
         self._optimiser.descend(loss, self.learning_rate(step), only=trained)
         if self.deployed.network is not self.network:

@@ -8,6 +8,7 @@ from dgdeploy.runtime import device
 from dgdeploy.training import hardware
 from dgdeploy.training.distributed.launch import Place
 from dgdeploy.training.learner import Learner
+from tests.hollow_cuda import ADA, on_hollow_gpus
 from tests.training.runs import train_briefly
 
 
@@ -47,6 +48,24 @@ def test_lack_of_gpu_memory_at_any_stage_names_the_setting(tiny_data, tmp_path, 
 def test_nvidias_libraries_are_understood_too(words):
     with pytest.raises(DgdeployError, match="GPU ran out of memory"), hardware.training_device("cpu"):
         raise RuntimeError(words)
+
+
+def test_a_failure_to_compile_says_how_to_go_on():
+    def no_compiler(graph, inputs):
+        raise OSError("no compiler")
+
+    with pytest.raises(DgdeployError, match="compile=false"), hardware.training_device("cpu"):
+        torch.compile(lambda x: x + 1, backend=no_compiler)(torch.ones(1))
+
+
+def cudnn_tunes():
+    with hardware.training_device(ADA):
+        during = torch.backends.cudnn.benchmark
+    return during, torch.backends.cudnn.benchmark
+
+
+def test_cudnn_tunes_while_a_gpu_trains():
+    assert on_hollow_gpus(cudnn_tunes) == (True, False)
 
 
 def test_lack_of_main_memory_is_told_apart_from_other_errors():

@@ -1,5 +1,6 @@
 """Starting from the weights of an earlier run."""
 
+import json
 import shutil
 
 import pytest
@@ -42,11 +43,21 @@ def test_create_model_keeps_a_head_that_fits(backbone, tmp_path):
     torch.testing.assert_close(loaded.state_dict(), stored)
 
 
-def test_what_the_earlier_run_learned_neither_validates_nor_counts_as_unseen(tiny_run, tiny_data, tmp_path):
-    recipe = load_recipe(**SHORT | STILL | {"seed": 1, "weights": str(tiny_run / "model.safetensors")})
+@pytest.fixture(params=["with digests", "without"])
+def earlier(request, tiny_run, tmp_path_factory):
+    run = shutil.copytree(tiny_run, tmp_path_factory.mktemp("earlier"), dirs_exist_ok=True)
+    if request.param == "without":
+        manifest = json.loads((run / "manifest.json").read_text())
+        manifest["classifier"] |= {"training_digests": None, "validation_digests": None}
+        (run / "manifest.json").write_text(json.dumps(manifest))
+    return run
+
+
+def test_what_the_earlier_run_learned_neither_validates_nor_counts_as_unseen(earlier, tiny_data, tmp_path):
+    recipe = load_recipe(**SHORT | STILL | {"seed": 1, "weights": str(earlier / "model.safetensors")})
     train(tiny_data, tmp_path, recipe, sources=["day"], device="cpu")
     validation = {image.path for image in read_run_images(tmp_path).validation}
-    assert len(validation) == 9 and validation <= {image.path for image in read_run_images(tiny_run).validation}
+    assert len(validation) == 9 and validation <= {image.path for image in read_run_images(earlier).validation}
     with Classifier.load(tmp_path, device="cpu") as classifier:
         dusk = evaluate(classifier, tiny_data).domains["dusk"]
     assert (dusk.seen, dusk.count) == (True, 9)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 
@@ -34,6 +36,23 @@ def test_the_saved_weights_are_the_mean_of_the_last_steps():
         history.append(copy_of(student.network))
     for name in ("conv1.0.weight", "bn1.running_mean"):
         torch.testing.assert_close(student.weights()[name], torch.stack([each[name] for each in history[3:]]).mean(0))
+
+
+def test_a_compiled_step_takes_the_network_whole_and_keeps_its_names(monkeypatch):
+    graphs = []
+
+    def uncompiled(graph, _):  # the real compiler takes minutes
+        graphs.append(graph.code)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=uncompiled))
+    students = [make_learner(backbone="lenet5", norm="none", method="ffm", compile=on) for on in (False, True)]
+    for step in range(2):
+        traced = len(graphs)
+        for student in students:
+            student.learn(step, pixels(seed=step), LABELS)
+    assert len(graphs) == traced and any(code.count("torch.conv2d(") == 2 for code in graphs)
+    torch.testing.assert_close(students[1].state(), students[0].state())
 
 
 def test_a_fixed_last_scnorm_stays_fixed():

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from dgdeploy.choices import Layout
@@ -63,10 +64,8 @@ def read_described(data: Path, layout: Layout | None = None) -> Dataset | None:
         if layout or trees.isdisjoint(listed):
             return None
         log.info("Following the split lists in %s; --layout reads its folders instead", data)
-        if unlisted := in_order(trees - listed):
-            log.warning("Leaving out %s, for which there are no lists", listing(unlisted))
         try:
-            return read_split_lists(lists)
+            return replace(read_split_lists(lists), unlabelled=[data / name for name in in_order(trees - listed)])
         except DgdeployError as error:
             remedy = f"{error.remedy} To read the folders instead, move the lists away."
             raise DgdeployError(error.cause, remedy) from error

@@ -1,6 +1,6 @@
 """FFM's two changes to feature maps: learned noise on their amplitudes, and frequency dropout (eq. 9 to 11)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from dgdeploy.errors import DgdeployError
 from dgdeploy.nn.shapes import module_shapes
-from dgdeploy.training.methods.half_spectrum import half_spectrum
+from dgdeploy.training.methods.half_spectrum import HalfSpectrum
 from dgdeploy.training.recipe import Recipe
 
 
@@ -19,9 +19,9 @@ class FeatureAugmentation(nn.Module):
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         super().__init__()
-        channels = _first_stages(network, recipe)
-        self.places = list(channels)
-        self.layers = nn.ModuleList(SpectralNoise(count, recipe.ffm_feature_rate) for count in channels.values())
+        shapes = _first_stages(network, recipe)
+        self.places = list(shapes)
+        self.layers = nn.ModuleList(SpectralNoise(shape, recipe.ffm_feature_rate) for shape in shapes.values())
 
     @contextmanager
     def inside(self, network: nn.Module) -> Iterator[None]:
@@ -33,16 +33,17 @@ class FeatureAugmentation(nn.Module):
 
 
 class SpectralNoise(nn.Module):
-    def __init__(self, channels: int, rate: float) -> None:
+    def __init__(self, shape: Sequence[int], rate: float) -> None:
         super().__init__()
+        _, channels, height, width = shape
+        self.transform = HalfSpectrum(height, width)
         self.rate = rate
         self.project = nn.Linear(channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return x
-        transform = half_spectrum(*x.shape[2:], x.device)
-        spectrum = transform.forward(x)
+        spectrum = self.transform(x)
         # One draw for all channels of a frequency: the lowest draws are perturbed, and the highest are dropped.
         draw = torch.rand(*spectrum.shape[:2], 1, spectrum.shape[3], 1, device=x.device)
         draw[:, 0, :, 0] = 0.5  # without its mean, a map of activations is no longer one
@@ -50,11 +51,11 @@ class SpectralNoise(nn.Module):
         # Eq. 9 as a change of up to 100% in each amplitude, so that no angle is taken and the adversary has a limit.
         size = torch.hypot(*spectrum.detach().split(1, 2))
         change = self.project(size.log1p_()).tanh_() * perturbed - dropped
-        return x + transform.inverse(spectrum * change)  # so half precision rounds only the change
+        return x + self.transform.inverse(spectrum * change)  # so half precision rounds only the change
 
 
-def _first_stages(network: Any, recipe: Recipe) -> dict[str, int]:
-    """The modules whose outputs are changed, with their channel counts."""
+def _first_stages(network: Any, recipe: Recipe) -> dict[str, Sequence[int]]:
+    """The modules whose outputs are changed, with the shapes of those."""
     listed = getattr(network, "feature_info", [])
     stages = {stage["module"]: stage["num_chs"] for stage in list(listed)[: recipe.ffm_feature_stages]}
     if isinstance(network, ResNet):  # after the stem's pooling, a quarter as much to transform
@@ -66,4 +67,4 @@ def _first_stages(network: Any, recipe: Recipe) -> dict[str, int]:
             f"FFM is set to change {recipe.ffm_feature_stages} feature maps, and {recipe.backbone} has {usable}",
             f"Pass --set ffm_feature_stages={usable}.",
         )
-    return stages
+    return {name: returned[name] for name in stages}

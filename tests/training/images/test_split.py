@@ -138,7 +138,7 @@ def test_a_domain_folder_without_classes_is_not_passed_over(tiny_data, tmp_path,
     (data / "night").mkdir()
     for name in loose:
         shutil.copy(data / "day/bars/day0.png", data / "night" / name)
-    with pytest.raises(DgdeployError, match="night has no class folders"):
+    with pytest.raises(DgdeployError, match="night gives no labelled images"):
         split_data(data, load_recipe(), targets=["ink"])
     assert split_data(data, load_recipe(), sources=["day"]).sources == ["day"]
 

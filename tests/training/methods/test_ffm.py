@@ -8,7 +8,7 @@ from dgdeploy.errors import DgdeployError
 from dgdeploy.training import load_recipe
 from dgdeploy.training.methods.contrastive import supervised_contrastive
 from dgdeploy.training.methods.ffm_images import FrequencyModifier, spectrum_of
-from dgdeploy.training.methods.half_spectrum import half_spectrum
+from dgdeploy.training.methods.half_spectrum import HalfSpectrum
 from tests.training.learners import LABELS, changed, copy_of, images, make_learner, pixels
 
 
@@ -99,7 +99,7 @@ def test_the_noise_branch_is_a_complex_network_with_a_limit():
 @given(st.integers(1, 15), st.integers(1, 15), st.integers(0, 99))
 def test_the_matrix_transform_is_rfft2(height, width, seed):
     torch.manual_seed(seed)
-    x, transform = torch.randn(2, 5, height, width), half_spectrum(height, width, torch.device("cpu"))
+    x, transform = torch.randn(2, 5, height, width), HalfSpectrum(height, width)
     spectrum, expected = transform.forward(x), torch.fft.rfft2(x, norm="ortho")
     torch.testing.assert_close(torch.complex(*spectrum.unbind(2)).permute(0, 3, 1, 2), expected)
     factor = torch.rand(2, height, 1, width // 2 + 1, 5)
