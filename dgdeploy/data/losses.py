@@ -1,7 +1,7 @@
 """Telling a few unreadable images, without which work goes on, from a class or a domain that is lost."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Protocol
 
 from dgdeploy.errors import DgdeployError
@@ -18,8 +18,13 @@ class Labelled(Protocol):
     def label(self) -> str | None: ...
 
 
-def require_few_lost(tried: Iterable[Labelled], lost: Iterable[Labelled]) -> None:
-    """Refuse to go on without a whole domain or class, or without most of one class in one domain."""
+def require_few_lost(
+    tried: Iterable[Labelled], lost: Iterable[Labelled], errors: Mapping[str, str] | None = None
+) -> None:
+    """Refuse to go on without a whole domain or class, or without most of one class in one domain.
+
+    `errors` says, by name, what is wrong with each lost image.
+    """
     if not (lost := list(lost)):
         return
     totals = Counter(part for image in tried for part in _parts_of(image))
@@ -31,7 +36,7 @@ def require_few_lost(tried: Iterable[Labelled], lost: Iterable[Labelled]) -> Non
             if is_whole or count > max(total / 2, FEW):
                 raise DgdeployError(
                     f"{count:,} of the {total:,} images of {_words(*part)} cannot be read, such as {image.name}",
-                    "Restore them, or take them out of the data.",
+                    errors[image.name] if errors else "Restore them, or take them out of the data.",
                 )
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dgdeploy.data.run_images import Inherited, RunImages, read_run_images
 from dgdeploy.errors import DgdeployError
-from dgdeploy.manifest import Record
+from dgdeploy.manifest import Preprocessing, Record
 from dgdeploy.runtime.stored.checkpoint import read_checkpoint
 from dgdeploy.training.distributed.team import Team
 from dgdeploy.training.inheritance import inherited_by
@@ -22,11 +22,12 @@ log = logging.getLogger(__name__)
 
 
 class Origin(Record):
-    """What every process needs to make the split that the run began with, or a new run's."""
+    """What every process needs to split and read the images as the run first did."""
 
     digest: str = ""  # of its images, if it has begun
     checked: bool = True
     inherited: Inherited | None = None
+    preprocessing: Preprocessing | None = None  # if it has a model
 
 
 class Beginning:
@@ -43,15 +44,19 @@ class Beginning:
             run.reopen(recipe)
         elif resume:
             log.warning("There is no run in %s to resume, so a new one starts", run.path)
-        if self._resuming:
-            images = read_run_images(run.home)
-            self.origin = Origin(digest=images.digest, checked=images.checked, inherited=images.inherited)
-        else:
-            self.origin = Origin(inherited=inherited_by(recipe))
         self._result = run.result() if self._resuming else None
         self._checkpoint = run.load_state() if self._resuming and not self._result else None
-        if self._checkpoint and self._checkpoint[1].validations:
-            read_checkpoint(run.home)  # refuses a damaged model, which might stay the best to the end
+        self.origin = self._stored_origin() if self._resuming else Origin(inherited=inherited_by(recipe))
+
+    def _stored_origin(self) -> Origin:
+        images, info = read_run_images(self._run.home), None
+        if self._result or (self._checkpoint and self._checkpoint[1].validations):
+            # This also refuses a damaged model, which might stay the best to the end.
+            info = read_checkpoint(self._run.home)[0].classifier
+        preprocessing = info.preprocessing if info else None
+        return Origin(
+            digest=images.digest, checked=images.checked, inherited=images.inherited, preprocessing=preprocessing
+        )
 
     @property
     def needs_weights(self) -> bool:

@@ -8,7 +8,7 @@ import torch
 from timm.data import resolve_model_data_config
 from torch import nn
 
-from dgdeploy.data.bit_depth import usual_bit_depth
+from dgdeploy.data.depth_survey import fitted_to_depths
 from dgdeploy.data.digest_set import among, encode_digests, joined_sets
 from dgdeploy.data.labels import class_names
 from dgdeploy.data.run_images import Inherited
@@ -64,11 +64,9 @@ def _head_rows(split: Split, weights: str) -> dict[int, int]:
 def preprocessing_for(network: nn.Module, recipe: Recipe, split: Split) -> Preprocessing:
     config = resolve_model_data_config(network)
     height, width = recipe.image_size
-    depth = max(recipe.bit_depth, usual_bit_depth([sample.source for sample in split.training]))
-    if depth > 8:
-        log.info("Reading 16-bit files as %d-bit data (bit_depth=%d)", depth, depth)
-    mean, std = config["mean"], config["std"]
-    return Preprocessing(height=height, width=width, mean=mean, std=std, bit_depth=depth, reduced_jpeg_decoding=True)
+    mean, std, depth = config["mean"], config["std"], recipe.bit_depth
+    plain = Preprocessing(height=height, width=width, mean=mean, std=std, bit_depth=depth, reduced_jpeg_decoding=True)
+    return fitted_to_depths(plain, split.training)
 
 
 def manifest_for(split: Split, preprocessing: Preprocessing, recipe: Recipe) -> Manifest:

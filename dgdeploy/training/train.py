@@ -74,7 +74,7 @@ def train(
             checked=origin.checked,
         )
         network = checked_network(recipe, split, needs_weights=bool(beginning and beginning.needs_weights))
-        preprocessing = preprocessing_for(network, recipe, split)
+        preprocessing = origin.preprocessing or preprocessing_for(network, recipe, split)
         learner = Learner(network, preprocessing, recipe.for_images(len(split.training)), processor, team)
         log.info("%s\nAugmentation: %s", split.table(), augment.describe(recipe))
         split, training, validation = read_images(split, preprocessing, recipe, origin.digest)

@@ -105,7 +105,7 @@ def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: Classifie
             kept.append(sample)
             predicted.append(score.logits.argmax())
             confidence.append(score.probabilities[predicted[-1]])
-    require_few_lost(samples, lost)
+    require_few_lost(samples, lost, unreadable)
     places = {name: place for place, name in enumerate(info.classes)}
     return Outcomes(
         info=info,

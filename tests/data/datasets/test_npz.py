@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgdeploy.data.bit_depth import usual_bit_depth
 from dgdeploy.data.datasets import npz, read_dataset
 from dgdeploy.errors import DgdeployError
 from dgdeploy.evaluation import check_images
@@ -65,10 +64,6 @@ def test_other_pixels_of_the_same_size_change_the_digest(arrays):
     before = split_data(arrays, load_recipe(), sources=["grey"]).digest()
     np.savez(arrays / "grey.npz", images=255 - GREY, labels=LABELS)
     assert split_data(arrays, load_recipe(), sources=["grey"]).digest() != before
-
-
-def test_deep_arrays_set_the_bit_depth():
-    assert (usual_bit_depth(list(GREY)), usual_bit_depth(list(GREY.astype(np.uint16) * 16))) == (8, 12)
 
 
 @pytest.mark.parametrize(

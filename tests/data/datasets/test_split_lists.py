@@ -61,9 +61,19 @@ def test_a_layout_or_a_stray_list_leaves_the_folders_in_charge(images):
     assert len(read_dataset(write_lists(images, DOMAIN_NET_PARTS), "domain/class").samples) == 24
 
 
-def test_a_domain_without_lists_is_named(images, caplog):
-    assert read_dataset(write_lists(images, domains=["day"])).domains == ["day"]
-    assert "Leaving out ink" in caplog.text
+def test_a_domain_without_lists_is_not_passed_over(images):
+    dataset = read_dataset(write_lists(images, domains=["day"]))
+    assert dataset.domains == ["day"]
+    with pytest.raises(DgdeployError, match="ink gives no labelled images"):
+        dataset.require_every_domain()
+
+
+def test_a_listed_class_that_is_gone_is_refused(images):
+    data = write_lists(images)
+    for folder in images.glob("*/bars"):
+        shutil.rmtree(folder)
+    with pytest.raises(DgdeployError, match="images of the class 'bars'"):
+        read_dataset(data)
 
 
 def test_the_images_must_be_in_one_place(images, tmp_path, monkeypatch):
