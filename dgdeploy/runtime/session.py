@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from dgdeploy.runtime.backends.base import Backend, Pending, Tensors
 from dgdeploy.runtime.core_streams import CoreStreams
 from dgdeploy.runtime.feeds import batch_size, checked_feeds, joined, rows_of
 from dgdeploy.runtime.probe import check_probe
+from dgdeploy.runtime.rows import row_mixing
 
 log = logging.getLogger(__name__)
 
@@ -146,9 +148,18 @@ class Session:
             submit, limit = self._streams.submit, limit // self._streams.cores
         if size == limit:
             return submit(feeds)
+        if self.backend.max_batch and self._row_mixing:
+            raise DgdeployError(
+                f"A batch of {size} must be split to fit, and {self._row_mixing}",
+                f"Pass at most {limit} rows, or rebuild the engine with a larger --max-batch.",
+            )
         starts = range(0, size, limit)
         parts = [submit(rows_of(feeds, self.inputs, slice(at, at + limit))) for at in starts]
         return lambda: joined([part() for part in parts], [min(limit, size - at) for at in starts])
+
+    @cached_property
+    def _row_mixing(self) -> str | None:
+        return row_mixing(self)
 
     def _check_probe(self, remedy: str, *, strict: bool = False) -> None:
         """At every load: it costs a few small batches, and leaves nothing to remember on a read-only disk."""

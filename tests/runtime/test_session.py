@@ -1,6 +1,7 @@
 import logging
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -130,3 +131,24 @@ def test_a_file_that_is_replaced_as_it_loads_does_not_run_under_the_old_manifest
     graphs.linear(opened.path, weights=-graphs.WEIGHTS)
     with pytest.raises(DgdeployError, match="changed while it was being read"):
         Session.of(opened, "auto", "cpu")
+
+
+@pytest.mark.parametrize(("size", "bound"), [(2, "at least 3"), (6, "at most 5")])
+def test_a_batch_outside_the_stored_range_is_refused(linear_onnx, size, bound):
+    artifact = open_artifact(linear_onnx)
+    export = artifact.manifest.export.model_copy(update={"min_batch": 3, "max_batch": 5})
+    narrowed = replace(artifact, manifest=artifact.manifest.model_copy(update={"export": export}))
+    with Session.of(narrowed, "auto", "cpu") as session:
+        for rows in (graphs.rows(3), graphs.rows(5)):
+            graphs.assert_linear(session.run({"x": rows}), rows)
+        with pytest.raises(DgdeployError, match=f"has {size} rows.*only for {bound}"):
+            session.run({"x": graphs.rows(size)})
+
+
+def test_a_batch_whose_rows_depend_on_one_another_is_not_split(tmp_path):
+    text = "g (float[N, 6] x) => (float[N, 6] y) { y = Softmax<axis = 0>(x) }"
+    with Session.load(graphs.save(tmp_path / "m.onnx", text), device="cpu") as session:
+        session.backend.max_batch = 4
+        np.testing.assert_allclose(session.run({"x": graphs.rows(4)})["y"].sum(0), 1, rtol=1e-5)
+        with pytest.raises(DgdeployError, match="must be split to fit, and one row of 'y' depends on the other rows"):
+            session.run({"x": graphs.rows(5)})
