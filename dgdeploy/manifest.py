@@ -189,6 +189,7 @@ class ExportInfo(Record):
     calibration: list[str] = Field(default_factory=list)  # digests of INT8's images, which parity then leaves out
     graph_digest: str | None = None  # of the serialised graph and its functions, weights included
     checked_as_written: bool = True  # whether parity and the probe ran these very bytes, with no session option
+    cpu_edits: bool = False  # whether ONNX Runtime on a CPU gets a faster graph, which was seen to give the same
     parity: Parity | None = None
     probe: Probe | None = None
 

@@ -32,9 +32,12 @@ def _manifest_from_2(fields: Fields) -> Fields:
             steps = steps | {"resize": "squash-region"}
         return {"deeper_bit_depths": [10, 12, 14, 16], "darkest_bit_depth": 8, "pillow_decoding": False} | steps
 
-    fields = _with_part(fields, "classifier", classifier)
-    added = {"min_batch": 1, "max_batch": None, "checked_as_written": False}
-    return _with_part(fields, "export", lambda export: added | export)
+    def export(info: Fields) -> Fields:
+        # An older INT8 graph cannot be edited without changing labels.
+        is_editable = info.get("precision") == "fp32" and "closed-form" in str(info.get("lowering"))
+        return {"min_batch": 1, "max_batch": None, "checked_as_written": False, "cpu_edits": is_editable} | info
+
+    return _with_part(_with_part(fields, "classifier", classifier), "export", export)
 
 
 def _engine_record_from_2(fields: Fields) -> Fields:

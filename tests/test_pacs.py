@@ -2,7 +2,13 @@
 
 import json
 
+import numpy as np
+import onnxruntime
+
+from dgdeploy.data.discovery import expand
+from dgdeploy.data.pixels import load_many
 from dgdeploy.data.run_images import read_run_images
+from dgdeploy.runtime import Classifier
 
 
 def test_the_quick_recipe_from_folders_to_labels(cli, pacs, tmp_path):
@@ -23,3 +29,13 @@ def test_the_quick_recipe_from_folders_to_labels(cli, pacs, tmp_path):
     held_out = [image.path for image in read_run_images(run).validation]
     status, _, stderr = cli("predict", model, *held_out[::4])
     assert (status, "no shift" in stderr) == (0, True)
+
+    small = tmp_path / "int8.onnx"
+    assert result("export", run, "--precision", "int8", "--data", pacs / "photo", "--out", small)["parity"]["passed"]
+    plain = onnxruntime.InferenceSession(small, providers=["CPUExecutionProvider"])
+    with Classifier.load(small, device="cpu") as classifier:
+        sketches = list(expand(pacs / "sketch"))[::4]
+        ours = [classifier.classes.index(row.label) for row in classifier.predict(sketches)]
+        pixels = np.stack([image for _, image in load_many(sketches, classifier.info.preprocessing)])
+    theirs = np.concatenate([plain.run(["logits"], {"images": part})[0] for part in np.array_split(pixels, 32)])
+    assert np.mean(theirs.argmax(1) == ours) >= 0.999

@@ -48,6 +48,8 @@ def _rows(summary: dict[str, Any]) -> Rows:
         yield "built", f"from {engine['source']['name']}, by {engine['backend']} {engine['tensorrt_version']}"
         yield "target", _pairs(engine["target"]) if engine["target"] else "any GPU that this release supports"
         yield "batch", _pairs(engine["batch"]) if engine["batch"] else "fixed"
+        yield "TF32", "on" if engine["tf32"] else "off"
+        yield "plugins", listing(plugin["name"] for plugin in engine["plugins"]) or "none"
         yield "probe", engine["probe"]
 
 

@@ -1,7 +1,9 @@
 """The last steps of every export: precision, the parity check, the manifest, and one atomic write."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +19,9 @@ from dgdeploy.export.translate import Translation
 from dgdeploy.files import atomic_write, require_new_file
 from dgdeploy.manifest import ONNX_METADATA_KEY, ClassifierInfo, ExportInfo, Manifest, stored_text, versions_of
 from dgdeploy.runtime.artifact import graph_digest
+from dgdeploy.runtime.backends.ort import OrtCpuBackend
 from dgdeploy.runtime.graph_session import GraphSession
-from dgdeploy.runtime.probe import make_probe
+from dgdeploy.runtime.probe import check_probe, make_probe
 from dgdeploy.runtime.session import Session
 
 
@@ -43,10 +46,11 @@ def publish(
         convert_to_fp16(translation.model)
     graph = ir.to_proto(translation.model)
     float_layers: list[str] = []
+    cpu_edits = False
     if precision == "int8":
         if classifier is None or int8_images is None:
             raise DgdeployError("INT8 is calibrated on images, so it is for classifiers only", "Use fp16 or fp32.")
-        graph, float_layers = convert_to_int8(graph, int8_images, translation.inputs[0], classifier)
+        graph, float_layers, cpu_edits = convert_to_int8(graph, int8_images, translation.inputs[0], classifier)
     export = ExportInfo(
         lowering=translation.lowering,
         precision=precision,
@@ -55,6 +59,7 @@ def publish(
         min_batch=translation.min_batch,
         max_batch=translation.max_batch,
         float_layers=float_layers,
+        cpu_edits=cpu_edits,
         graph_digest=graph_digest(graph),
         calibration=int8_images.digests if int8_images else [],
     )
@@ -74,15 +79,26 @@ def publish(
                 f"The export does not match PyTorch, so {path} was not written: {report.why}", _remedy(precision)
             )
         ranges = {name: (float(array.min()), float(array.max())) for name, array in examples.items()}
-        checked = export.model_copy(
+        export = export.model_copy(
             update={"parity": report.for_manifest(), "probe": make_probe(session, ranges, precision)}
         )
+    if precision == "fp32" and "closed-form" in export.lowering:
+        export = export.model_copy(
+            update={"cpu_edits": _edits_pass_probe(graph, manifest.model_copy(update={"export": export}))}
+        )
     graph.metadata_props.add(
-        key=ONNX_METADATA_KEY, value=stored_text(manifest.model_copy(update={"export": checked}), Path(path))
+        key=ONNX_METADATA_KEY, value=stored_text(manifest.model_copy(update={"export": export}), Path(path))
     )
     with atomic_write(Path(path)) as draft:
         onnx.save(graph, draft, format="protobuf")
     return report
+
+
+def _edits_pass_probe(graph: onnx.ModelProto, manifest: Manifest) -> bool:
+    with Session(OrtCpuBackend.edited(copy.deepcopy(graph), "fp32"), manifest) as session, suppress(CheckFailedError):
+        check_probe(session, strict=True)
+        return True
+    return False
 
 
 def _remedy(precision: Precision) -> str:

@@ -1,6 +1,5 @@
 """Running a graph that is in memory, for checks."""
 
-import copy
 from pathlib import Path
 
 import onnx
@@ -8,23 +7,19 @@ from google.protobuf.message import EncodeError
 
 from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import Manifest
-from dgdeploy.runtime.backends.ort import OrtCpuBackend, gains_from_edits
+from dgdeploy.runtime.backends.ort import OrtCpuBackend
 from dgdeploy.runtime.graph.edits import with_fp16_rounding
-from dgdeploy.runtime.graph.int8 import has_cpu_pairs
 from dgdeploy.runtime.session import Session
 
 
 class GraphSession(Session):
-    """ONNX Runtime on the CPU, rounding an FP16 graph as a GPU would."""
+    """ONNX Runtime on the CPU, with no edit but for rounding an FP16 graph as a GPU would."""
 
     def __init__(self, graph: onnx.ModelProto, manifest: Manifest | None = None, path: Path | None = None) -> None:
         self.graph = graph
         try:
             executed = with_fp16_rounding(graph) if manifest and manifest.precision == "fp16" else graph
-            if has_cpu_pairs(graph) or gains_from_edits(manifest):  # checks run what `Session.load` would
-                backend = OrtCpuBackend.edited(copy.deepcopy(executed))
-            else:
-                backend = OrtCpuBackend(executed.SerializeToString())
+            backend = OrtCpuBackend(executed.SerializeToString())
         except EncodeError as error:
             raise DgdeployError(
                 "The model is over ONNX's limit of 2 GB for one file", "Export a smaller one."

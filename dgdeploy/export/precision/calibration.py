@@ -10,6 +10,7 @@ import onnx
 from dgdeploy.progress import progress
 from dgdeploy.runtime.backends.base import Tensors
 from dgdeploy.runtime.graph.edits import with_outputs
+from dgdeploy.runtime.graph.int8 import SCALE_BITS
 from dgdeploy.runtime.graph_session import GraphSession
 
 LEVELS = 127
@@ -41,7 +42,9 @@ class Activation:
         above, first, second = (np.cumsum((counts * limits**power)[::-1])[::-1] for power in range(3))
         clipping = second - 2 * limits * first + limits**2 * above
         rounding = (above[0] - above) * (limits / LEVELS) ** 2 / 12
-        return np.float32(HEADROOM * limits[np.argmin(clipping + rounding)] / LEVELS)
+        # With so few bits, a sum over a map is exact in FP32, so it is the same in any order and on integers.
+        fraction, exponent = np.frexp(HEADROOM * limits[np.argmin(clipping + rounding)] / LEVELS)
+        return np.float32(np.ldexp(np.rint(fraction * 2**SCALE_BITS), exponent - SCALE_BITS))
 
 
 def calibrate(graph: onnx.ModelProto, values: Sequence[str], batches: Sequence[Tensors]) -> dict[str, Activation]:

@@ -1,9 +1,11 @@
 """INT8 for a classifier: calibrate, then keep in float as few layers as accuracy needs."""
 
+import copy
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -13,14 +15,19 @@ from dgdeploy.errors import DgdeployError, listing
 from dgdeploy.evaluation import check_images
 from dgdeploy.evaluation.check_images import CheckImage
 from dgdeploy.evaluation.parity.gates import GATES, feature_error
+from dgdeploy.export.onnx_graph import FP32_MARK
 from dgdeploy.export.precision.calibration import calibrate
+from dgdeploy.export.precision.fp16 import PRODUCTS
 from dgdeploy.export.precision.qdq import Plan
 from dgdeploy.manifest import ClassifierInfo, TensorSpec
 from dgdeploy.progress import progress
 from dgdeploy.runtime.backends.base import Tensors
+from dgdeploy.runtime.backends.ort import OrtCpuBackend
 from dgdeploy.runtime.classifier import feeds_for
-from dgdeploy.runtime.graph.edits import layer_of
+from dgdeploy.runtime.graph.edits import layer_of, with_fp16_rounding
+from dgdeploy.runtime.graph.int8 import HALF_ON_GPU, fit_to_gpu, is_marked
 from dgdeploy.runtime.graph_session import GraphSession
+from dgdeploy.runtime.session import Session
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +39,7 @@ SENSITIVITY_BATCHES = 4
 SHARE_OF_GATE = 0.6  # what the choice may use up, leaving the rest for images that it has not seen
 SHIFTED_CONFIDENCE = 0.5  # a model is less sure on another domain, so the same error changes more labels there
 ERROR_DRAWS = 32
+HALF_ALLOWANCE = 1.1  # times the error of the file itself
 
 
 @dataclass(frozen=True)
@@ -74,29 +82,41 @@ def _readable(images: list[CheckImage], count: int, info: ClassifierInfo) -> tup
     return sample.images, sample.unreadable
 
 
-def convert_to_int8(
-    graph: onnx.ModelProto, images: Int8Images, spec: TensorSpec, info: ClassifierInfo
-) -> tuple[onnx.ModelProto, list[str]]:
-    """The quantised graph, and the layers that were kept in float."""
+class Quantised(NamedTuple):
+    graph: onnx.ModelProto
+    float_layers: list[str]
+    cpu_edits: bool  # whether the edits for a CPU leave every bit of the outputs as it is
+
+
+def convert_to_int8(graph: onnx.ModelProto, images: Int8Images, spec: TensorSpec, info: ClassifierInfo) -> Quantised:
     calibration, selection = (_batches(part, spec, info) for part in (images.calibration, images.selection))
+    expected = _outputs(GraphSession(graph), selection)
+    quantised, float_layers = _with_fewest_float_layers(graph, calibration, selection, expected)
+    actual, edited = _outputs(GraphSession(quantised), selection), _outputs(_edited(quantised), selection)
+    _mark_halves(quantised, selection, expected["logits"], _rms(actual["logits"] - expected["logits"]))
+    return Quantised(quantised, float_layers, all(np.array_equal(actual[name], edited[name]) for name in actual))
+
+
+def _with_fewest_float_layers(
+    graph: onnx.ModelProto, calibration: Sequence[Tensors], selection: Sequence[Tensors], expected: Tensors
+) -> tuple[onnx.ModelProto, list[str]]:
     everything = Plan(graph)
     if not everything.layers:
         raise DgdeployError("The model has no convolution or linear layer before its head", "Export it in fp32.")
     costs = everything.float_costs
     layers = list(costs)
     activations = calibrate(graph, everything.measured_values, calibration)
-    expected = _outputs(graph, selection)
 
     def quantised(float_layers: Collection[str]) -> onnx.ModelProto:
         return Plan(graph, float_layers).quantised(activations)
 
     candidate = quantised([])
-    if _close_enough(expected, _outputs(candidate, selection)):
+    if _close_enough(expected, _outputs(_edited(candidate), selection)):
         return candidate, []
     errors = {}
     with progress("Finding the layers that INT8 hurts most", len(layers)) as advance:
         for layer in layers:
-            alone = _outputs(quantised(set(layers) - {layer}), selection[:SENSITIVITY_BATCHES])
+            alone = _outputs(_edited(quantised(set(layers) - {layer})), selection[:SENSITIVITY_BATCHES])
             errors[layer] = np.square(alone["logits"] - expected["logits"][: len(alone["logits"])]).mean()
             advance(1)
     worst_first = sorted(layers, key=lambda layer: -errors[layer] / costs[layer])
@@ -104,7 +124,7 @@ def convert_to_int8(
     while count < len(layers) * 3 // 4:
         count = min(max(count + 1, count * 4 // 3), len(layers) * 3 // 4)
         candidate = quantised(worst_first[:count])
-        if _close_enough(expected, _outputs(candidate, selection)):
+        if _close_enough(expected, _outputs(_edited(candidate), selection)):
             break
     kept = [layer_of(layer) or layer for layer in worst_first[:count]]
     log.info("Kept %d of %d layers in float for accuracy: %s", count, len(layers), listing(kept, most=len(kept)))
@@ -116,8 +136,45 @@ def _batches(images: Sequence[CheckImage], spec: TensorSpec, info: ClassifierInf
     return [feeds_for(spec, pixels[at : at + BATCH], info.preprocessing) for at in range(0, len(pixels), BATCH)]
 
 
-def _outputs(graph: onnx.ModelProto, batches: Sequence[Tensors]) -> Tensors:
-    with GraphSession(graph) as session:
+def _mark_halves(graph: onnx.ModelProto, batches: Sequence[Tensors], logits: np.ndarray, error: float) -> None:
+    """Let an engine run the float products in FP16, if it then stays about as close to PyTorch as the file does."""
+    trial = copy.deepcopy(graph)
+    for node in (products := _float_products(trial)):
+        node.metadata_props.add(key=HALF_ON_GPU, value="1")
+    if not products:
+        return
+    fit_to_gpu(trial)
+    rounded = _outputs(GraphSession(with_fp16_rounding(trial)), batches)
+    if _rms(rounded["logits"] - logits) <= HALF_ALLOWANCE * error:
+        for node in _float_products(graph):
+            node.metadata_props.add(key=HALF_ON_GPU, value="1")
+    else:
+        log.info("An engine will keep the float layers in FP32, since FP16 costs accuracy here")
+
+
+def _float_products(graph: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """Apart from the head, and from those that must stay in FP32."""
+    restored = {node.output[0] for node in graph.graph.node if node.op_type == "DequantizeLinear"}
+    return [
+        node
+        for node in graph.graph.node
+        if node.op_type in PRODUCTS
+        and node.input[1] not in restored
+        and node.output[0] != "logits"
+        and not is_marked(node, FP32_MARK)
+    ]
+
+
+def _rms(errors: np.ndarray) -> float:
+    return float(np.sqrt(np.square(errors, dtype=np.float64).mean()))
+
+
+def _edited(graph: onnx.ModelProto) -> Session:
+    return Session(OrtCpuBackend.edited(copy.deepcopy(graph), "int8"))
+
+
+def _outputs(session: Session, batches: Sequence[Tensors]) -> Tensors:
+    with session:
         results = [session.run(feeds) for feeds in batches]
     return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
 

@@ -18,6 +18,8 @@ from dgdeploy.runtime.graph.int8 import CPU_ONLY
 
 # Quantising before one of these gives the same result as quantising after it, at the same scale.
 COMMUTE_WITH_ROUNDING = {"Relu", "Clip", "MaxPool"}
+# Without VNNI, an x86 processor adds two products of a byte and a weight in 16 bits: 2 * 255 * 64 just fits.
+WEIGHT_LEVELS = 64
 
 
 class Plan:
@@ -63,6 +65,8 @@ class Plan:
             readers, producer = list(value.uses()), value.producer()
             assert producer
             pair = self._pair(value, scale, f"{producer.name}.result", {CPU_ONLY: "1"})
+            if len(readers) > 1:
+                pair.append(self._one_reader(pair[-1].outputs[0], scale, f"{producer.name}.result"))
             self._model.graph.insert_after(producer, pair)
             for node, index in readers:
                 node.replace_input_with(index, pair[-1].outputs[0])
@@ -96,7 +100,9 @@ class Plan:
         weights = _array(_input(layer, 1))
         axis = 0 if layer.op_type == "Conv" or layer.attributes.get_int("transB") else 1
         largest = np.abs(weights).max(tuple(other for other in range(weights.ndim) if other != axis), keepdims=True)
-        steps = np.maximum(largest, np.abs(weights).max() * 1e-3 or 1) / np.float32(LEVELS)  # a dead channel has a bias
+        is_depthwise = weights.shape[:2] == (layer.attributes.get_int("group", 0), 1)  # its kernels sum in 32 bits
+        top = np.float32(LEVELS if is_depthwise else WEIGHT_LEVELS)
+        steps = np.maximum(largest, np.abs(weights).max() * 1e-3 or 1) / top  # a dead channel has a bias
         levels = np.rint(weights / steps)
         parts = {"levels": levels.astype(np.int8), "scale": steps.ravel(), "zero": np.zeros(steps.size, np.int8)}
         inputs = [self._constant(f"{layer.name}.weight.{part}", array) for part, array in parts.items()]
@@ -128,6 +134,13 @@ class Plan:
         restore = _node("DequantizeLinear", [quantise.outputs[0], *grid], f"{name}.dq", {})
         restore.metadata_props.update(marks)
         return [quantise, restore]
+
+    def _one_reader(self, value: ir.Value, scale: np.float32, name: str) -> ir.Node:
+        """A clip that changes nothing. ONNX Runtime leaves a layer in float if the DQ after it has several readers."""
+        lowest = self._constant(f"{name}.lowest", np.array(-128 * scale, np.float32))
+        clip = _node("Clip", [value, lowest], f"{name}.shared", {})
+        clip.metadata_props[CPU_ONLY] = "1"
+        return clip
 
     def _constant(self, name: str, array: np.ndarray) -> ir.Value:
         value = ir.val(name, const_value=ir.tensor(array, name=name))

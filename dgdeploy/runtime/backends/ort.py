@@ -1,6 +1,7 @@
 """ONNX Runtime, and its CPU provider."""
 
 import os
+from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,9 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnxruntime
 
+from dgdeploy.choices import Precision
 from dgdeploy.cores import usable_cores
 from dgdeploy.errors import DgdeployError, first_line
-from dgdeploy.manifest import Manifest, TensorSpec
+from dgdeploy.manifest import TensorSpec
 from dgdeploy.runtime.artifact import Artifact, read_onnx
 from dgdeploy.runtime.backends.base import Backend, Tensors
 
@@ -34,29 +36,30 @@ def check(name: str, device: str) -> str:
 
 
 def load(artifact: Artifact, device: str) -> Backend:
-    if device == "cpu" and gains_from_edits(artifact.manifest):
-        return OrtCpuBackend.edited(read_onnx(artifact.path), artifact.path)
-    if device == "cpu" and artifact.classifier and not artifact.altered:
-        # Kept for the streams, since the file may be replaced meanwhile. An altered one may name other files.
-        return OrtCpuBackend(artifact.path.read_bytes(), artifact.path)
-    if device == "cpu":
-        return OrtCpuBackend(artifact.path)
-    from dgdeploy.runtime.backends.ort_cuda import OrtCudaBackend
+    if device != "cpu":
+        from dgdeploy.runtime.backends.ort_cuda import OrtCudaBackend
 
-    return OrtCudaBackend(artifact.path, device)
-
-
-def gains_from_edits(manifest: Manifest | None) -> bool:
-    if not (export := manifest and manifest.export):
-        return False
-    return export.precision == "int8" or (export.precision == "fp32" and "closed-form" in export.lowering)
+        return OrtCudaBackend(artifact.path, device)
+    export = artifact.manifest.export if artifact.manifest else None
+    if export and export.cpu_edits and not artifact.as_written:
+        return OrtCpuBackend.edited(read_onnx(artifact.path), export.precision, artifact.path)
+    # Older exports and other tools' files may have INT8 weights of 8 bits.
+    guarded = not export or (export.precision == "int8" and not export.checked_as_written and int8_sums_overflow())
+    # Kept for the streams, since the file may be replaced meanwhile. An altered one may name other files.
+    model = artifact.path.read_bytes() if artifact.classifier and not artifact.altered else artifact.path
+    return OrtCpuBackend(model, artifact.path, guarded=guarded)
 
 
 class OrtBackend(Backend):
     name = "onnxruntime"
 
     def __init__(
-        self, model: Path | bytes, options: onnxruntime.SessionOptions, provider: Provider, origin: Path | None = None
+        self,
+        model: Path | bytes,
+        options: onnxruntime.SessionOptions,
+        provider: Provider,
+        origin: Path | None = None,
+        disabled_optimisers: Sequence[str] = (),
     ) -> None:
         options.log_severity_level = FATAL_ONLY
         # Left to itself it starts a thread for each core of the host, and pins them to cores that we may not have.
@@ -65,7 +68,7 @@ class OrtBackend(Backend):
         try:
             # Without enable_fallback=0, a failure to load or run is retried on the CPU.
             self._session = onnxruntime.InferenceSession(
-                model, options, providers=[provider], enable_fallback=0, disabled_optimizers=SLOWING_OPTIMISERS
+                model, options, providers=[provider], enable_fallback=0, disabled_optimizers=list(disabled_optimisers)
             )
         except Exception as error:  # its errors share no narrower base
             raise DgdeployError(
@@ -82,31 +85,38 @@ class OrtBackend(Backend):
 
 
 class OrtCpuBackend(OrtBackend):
+    """With its defaults, it computes what a plain ONNX Runtime session does."""
+
     device = "cpu"
 
     def __init__(
-        self, model: Path | bytes, origin: Path | None = None, *, int8: bool = False, threads: int = 0
+        self,
+        model: Path | bytes,
+        origin: Path | None = None,
+        *,
+        guarded: bool = False,
+        disabled_optimisers: Sequence[str] = (),
+        threads: int = 0,
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        # This guards INT8 sums against overflow, at half the speed even where they cannot overflow.
-        if not int8 or int8_sums_overflow():
+        if guarded:  # against overflow in INT8 sums, at half their speed
             options.add_session_config_entry("session.x64quantprecision", "1")
         # Threads that spin between batches would take the cores from those that decode images.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        super().__init__(model, options, ("CPUExecutionProvider", {}), origin)
+        super().__init__(model, options, ("CPUExecutionProvider", {}), origin, disabled_optimisers)
         if isinstance(model, bytes):
-            self.load_for_streams = partial(OrtCpuBackend, model, origin, int8=int8, threads=1)
+            self.load_for_streams = partial(
+                OrtCpuBackend, model, origin, guarded=guarded, disabled_optimisers=disabled_optimisers, threads=1
+            )
 
     @classmethod
-    def edited(cls, model: "onnx.ModelProto", origin: Path | None = None) -> "OrtCpuBackend":
+    def edited(cls, model: "onnx.ModelProto", precision: Precision, origin: Path | None = None) -> "OrtCpuBackend":
         """It changes `model`."""
         from dgdeploy.runtime.graph.cpu import fit_to_cpu  # onnx is slow to import
-        from dgdeploy.runtime.graph.int8 import has_cpu_pairs
 
-        int8 = has_cpu_pairs(model)
-        fit_to_cpu(model)
-        return cls(model.SerializeToString(), origin, int8=int8)
+        fit_to_cpu(model, precision)
+        return cls(model.SerializeToString(), origin, disabled_optimisers=SLOWING_OPTIMISERS)
 
     def run(self, feeds: Tensors) -> Tensors:
         return dict(zip(self._output_names, self._session.run(None, feeds), strict=True))

@@ -56,6 +56,16 @@ def replace_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> No
     graph.node.extend(held.node)
 
 
+def bypass(graph: onnx.GraphProto, replacements: dict[str, str]) -> None:
+    """Read each key's replacement instead, and drop what is then unused."""
+    for node in graph.node:
+        for index, name in enumerate(node.input):
+            while name in replacements:
+                name = replacements[name]
+            node.input[index] = name
+    drop_unused(graph)
+
+
 def drop_unused(graph: onnx.GraphProto) -> None:
     needed, kept = {output.name for output in graph.output}, []
     for node in reversed(graph.node):

@@ -1,6 +1,5 @@
 import copy
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,7 +10,6 @@ from onnx import numpy_helper
 from onnx.parser import parse_model
 
 from dgdeploy.data.patterns import generated_images
-from dgdeploy.runtime.artifact import open_artifact
 from dgdeploy.runtime.backends.ort import OrtCpuBackend
 from dgdeploy.runtime.graph.cpu import fit_to_cpu
 from dgdeploy.runtime.graph.cpu.channels_last import keep_channels_last
@@ -35,7 +33,7 @@ def shortcut(channels, height, width, random, also=""):
     return model
 
 
-def for_cpu(model, edit=fit_to_cpu):
+def for_cpu(model, edit=lambda model: fit_to_cpu(model, "fp32")):
     edited = copy.deepcopy(model)
     edit(edited)
     return edited
@@ -63,30 +61,16 @@ def test_a_convolution_that_something_else_reads_is_not_scaled():
     assert operators(for_cpu(model)) == operators(model)
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("int8", 0.1)])
-def test_the_dac_layers_of_an_export_are_edited_and_give_the_same(tiny_export, precision, tolerance):
-    model = onnx.load(tiny_export(precision))
+def test_the_dac_layers_of_an_fp32_export_are_edited_and_give_the_same(tiny_onnx):
+    model = onnx.load(tiny_onnx)
     edited, feeds = for_cpu(model), {"images": np.stack(generated_images(4, 32, 32))}
-    assert (operators(model)["InstanceNormalization"], operators(model)["ReduceMean"]) == (3, 4)
-    if precision == "fp32":
-        assert (operators(edited)["Resize"], operators(edited)["Conv"] - operators(model)["Conv"]) == (3, 3)
-    else:
-        # Beside a layer that stays in float a norm is left as it is, and which ones do depends on the processor.
-        in_float = sum("downsample" in name for name in open_artifact(tiny_export("int8")).manifest.export.float_layers)
-        assert (operators(edited)["Scan"], operators(edited)["ReduceMean"]) == (3 - in_float, 0)
-    expected = outputs(model, feeds)["logits"]
-    np.testing.assert_allclose(outputs(edited, feeds)["logits"], expected, atol=tolerance)
-
-
-@pytest.mark.parametrize("folder", ["format-1", "format-2"])
-def test_every_dac_layer_of_a_stored_export_is_edited(folder):
-    left = operators(for_cpu(onnx.load(Path(__file__).parents[2] / "fixtures" / folder / "int8.onnx")))
-    assert (left["Scan"], left["InstanceNormalization"], left["ReduceMean"]) == (3, 0, 0)
+    assert (operators(edited)["Resize"], operators(edited)["Conv"] - operators(model)["Conv"]) == (3, 3)
+    np.testing.assert_allclose(outputs(edited, feeds)["logits"], outputs(model, feeds)["logits"], atol=1e-4)
 
 
 BETWEEN_ROUNDINGS = """<ir_version: 10, opset_import: ["" : 18]>
 layer (uint8[N, 8, {h}, {w}] levels) => (uint8[N, 8, {h}, {w}] y)
-<int64[2] axes = {{-1, -2}}, float[N, 8, {h}, {w}] x, float[N, 8, 1, 1] shift, float step = {{0.05}},
+<int64[2] axes = {{-1, -2}}, float[N, 8, {h}, {w}] x, float[N, 8, 1, 1] shift, float step = {{0.05859375}},
  float output_step = {{0.04}}, uint8 zero = {{128}}> {{
     x = DequantizeLinear(levels, step, zero)
     {other}
@@ -103,7 +87,7 @@ INT8_LAYERS = {
 @given(
     st.sampled_from(sorted(INT8_LAYERS)), st.integers(1, 3), st.integers(2, 60), st.integers(2, 60), st.integers(0, 99)
 )
-def test_an_int8_layer_rounds_as_the_stored_graph_does(name, batch, height, width, seed):
+def test_an_int8_layer_gives_every_bit_that_the_stored_graph_does(name, batch, height, width, seed):
     random = np.random.default_rng(seed)
     model = parse_model(BETWEEN_ROUNDINGS.format(h=height, w=width, name=name, other=INT8_LAYERS[name]))
     scale = random.normal(size=8) * [0, 1e-9, 1e-3, 1, 1, 1, 1, 3]
@@ -113,18 +97,8 @@ def test_an_int8_layer_rounds_as_the_stored_graph_does(name, batch, height, widt
     levels[:, 3:5] = 128  # a dead channel, and one that is nearly so
     levels[:, 4, 0, 0] = 129
     edited = for_cpu(model, keep_channels_last)
-    assert operators(edited)["Scan" if name == "shift" else "Sqrt"] == 1
-    actual, expected = (outputs(graph, {"levels": levels})["y"].astype(int) for graph in (edited, model))
-    assert np.abs(actual - expected).max() <= 1
-    assert (actual != expected).mean() < 0.03
-
-
-def test_an_int8_layer_whose_shift_is_the_same_for_every_image_still_runs():
-    text = BETWEEN_ROUNDINGS.format(h=2, w=2, name="shift", other="").replace("[N, 8, 1, 1]", "[1, 8, 1, 1]")
-    model, feeds = parse_model(text), {"levels": np.arange(96, dtype=np.uint8).reshape(3, 8, 2, 2) + 80}
-    constant = np.linspace(-1, 1, 8, dtype=np.float32).reshape(1, 8, 1, 1)
-    model.graph.initializer.extend(numpy_helper.from_array(constant, name) for name in ("scale", "shift"))
-    np.testing.assert_array_equal(outputs(for_cpu(model, keep_channels_last), feeds)["y"], outputs(model, feeds)["y"])
+    assert operators(edited)["Reshape"] == 2
+    np.testing.assert_array_equal(*(outputs(graph, {"levels": levels})["y"] for graph in (edited, model)))
 
 
 UNUSUAL = """<ir_version: 10, opset_import: ["" : 18]>

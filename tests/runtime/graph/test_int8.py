@@ -10,7 +10,6 @@ from onnx import helper, numpy_helper
 from dgdeploy.data.patterns import generated_images
 from dgdeploy.runtime import Session
 from dgdeploy.runtime.graph.edits import replace_nodes
-from dgdeploy.runtime.graph.int8 import can_be_unsigned
 
 EXPORT = Path(__file__).parents[2] / "fixtures/format-2/int8.onnx"
 
@@ -43,7 +42,6 @@ def with_unsigned_zeros(model):
 def test_it_loads_and_gives_the_same_labels(tmp_path, respell):
     respell(model := onnx.load(EXPORT))
     onnx.save(model, tmp_path / "again.onnx")
-    assert can_be_unsigned(model) == (respell is with_every_shape)
     original, again = (
         Session.load(path, device="cpu", accept_changed=True) for path in (EXPORT, tmp_path / "again.onnx")
     )
