@@ -2,7 +2,7 @@
 PYTHON ?= .venv/bin/python
 SETUP := $(if $(filter .venv/bin/python,$(PYTHON)),.venv/.installed)
 
-.PHONY: demo test lint edge-check install-check gpu-check bench
+.PHONY: demo test lint constraints edge-check install-check gpu-check gpu-wheels bench
 
 demo: $(SETUP)
 	$(PYTHON) -m dgdeploy demo --force
@@ -17,6 +17,13 @@ lint: $(SETUP)
 	$(PYTHON) -m mypy
 	$(PYTHON) -c "from importlinter.cli import lint_imports_command as lint; lint()"
 
+# Take the newest version of everything. Run `make test` before you commit the result.
+constraints: $(SETUP)
+	$(PYTHON) -m pip install --quiet --upgrade --upgrade-strategy eager --editable ".[dev]"
+	head -1 constraints.txt > constraints.new
+	$(PYTHON) -m pip freeze --exclude-editable >> constraints.new
+	mv constraints.new constraints.txt
+
 edge-check: $(SETUP)
 	$(PYTHON) -m checks.edge
 
@@ -24,10 +31,16 @@ edge-check: $(SETUP)
 install-check: $(SETUP)
 	$(PYTHON) -m checks.install $(TORCH)
 
-gpu-check: $(SETUP)
-	$(PYTHON) -c "from dgdeploy.runtime.device import resolve_device; resolve_device('cuda')"
-	$(PYTHON) -m pytest -m gpu
-	$(PYTHON) -m dgdeploy doctor --self-test
+# A GPU machine may have no network, so without .venv, a python3 that already has PyTorch is used as it is.
+HAS_TORCH := $(shell python3 -c "import importlib.util as u; print('python3' if u.find_spec('torch') else '')")
+GPU_READY := $(if $(SETUP),$(if $(wildcard .venv/.installed),,$(HAS_TORCH)))
+gpu-check: $(if $(GPU_READY),,$(SETUP))
+	$(or $(GPU_READY),$(PYTHON)) -m checks.gpu
+
+# For a GPU machine with no network: bring .wheels/ with the checkout.
+GPU_PYTHON ?= 3.12
+gpu-wheels: $(SETUP)
+	$(PYTHON) -m checks.gpu --download $(GPU_PYTHON)
 
 # On an idle machine. It rewrites benchmarks/results/, docs/performance.md and docs/fleet.md. For some parts: make bench PARTS=cold_start
 bench: $(SETUP)
