@@ -48,6 +48,7 @@ def test_bad_feeds_are_refused(linear_onnx, feeds, cause):
 @given(size=st.integers(1, 40), limit=st.integers(1, 12))
 def test_a_batch_is_split_to_fit_and_joined_in_order(linear_onnx, size, limit):
     session, seen = load(linear_onnx, limit), []
+    session.run({"x": rows(limit + 1)})  # the first split is preceded by a trial of the rows
     run = session.backend.run
     session.backend.run = lambda feeds: seen.append(len(feeds["x"])) or run(feeds)
     assert_linear(session.run({"x": rows(size)}), rows(size))
@@ -139,8 +140,8 @@ def test_a_batch_outside_the_stored_range_is_refused(linear_onnx, size, bound):
     export = artifact.manifest.export.model_copy(update={"min_batch": 3, "max_batch": 5})
     narrowed = replace(artifact, manifest=artifact.manifest.model_copy(update={"export": export}))
     with Session.of(narrowed, "auto", "cpu") as session:
-        for rows in (graphs.rows(3), graphs.rows(5)):
-            graphs.assert_linear(session.run({"x": rows}), rows)
+        for inside in (rows(3), rows(5)):
+            assert_linear(session.run({"x": inside}), inside)
         with pytest.raises(DgdeployError, match=f"has {size} rows.*only for {bound}"):
             session.run({"x": graphs.rows(size)})
 

@@ -7,6 +7,8 @@ from queue import SimpleQueue
 from types import ModuleType
 from typing import Any
 
+from onnx.inliner import inline_local_functions
+
 from dgdeploy.cores import usable_cores
 from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import TensorSpec
@@ -41,9 +43,12 @@ def check(name: str, device: str) -> str:
 
 
 def load(artifact: Artifact, device: str) -> Backend:
-    inputs, outputs = graph_specs(read_onnx(artifact.path))
+    graph = read_onnx(artifact.path)
+    inputs, outputs = graph_specs(graph)
+    # OpenVINO does not expand the functions of the custom-op lowering.
+    source = inline_local_functions(graph).SerializeToString() if graph.functions else artifact.path
     try:
-        backend = OpenVinoBackend(openvino.Core().read_model(artifact.path), inputs, outputs)
+        backend = OpenVinoBackend(openvino.Core().read_model(source), inputs, outputs)
     except RuntimeError as error:
         # Its messages start with the places in its own source that they passed through.
         lines = [line.strip() for line in str(error).splitlines() if line.strip() and " src/" not in line]
@@ -52,8 +57,8 @@ def load(artifact: Artifact, device: str) -> Backend:
         ) from error
     if artifact.manifest and artifact.manifest.precision == "int8":
         backend.probe_remedy = (
-            "OpenVINO's INT8 sums overflow on x86 processors without VNNI: "
-            "pass --backend onnxruntime, or use an fp32 or fp16 export."
+            "The sums of an older INT8 export overflow on x86 processors without VNNI: "
+            "export it again, or pass --backend onnxruntime."
         )
     return backend
 

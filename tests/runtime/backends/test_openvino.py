@@ -33,7 +33,7 @@ def test_an_operator_that_it_lacks_is_named(tmp_path):
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86 processors lack VNNI")
-@pytest.mark.parametrize(("largest_weight", "status"), [(127, 1), (31, 0)])
+@pytest.mark.parametrize(("largest_weight", "status"), [(127, 1), (64, 0)])
 def test_int8_that_overflows_without_vnni_is_refused(tmp_path, largest_weight, status):
     text = """g (float[N, 32, 4, 4] x) => (float[N, 32, 4, 4] y) <float step = {0.008}, int8 zero = {0}> {
         levels = QuantizeLinear(x, step, zero)
