@@ -11,8 +11,9 @@ from torch import nn
 
 from dgdeploy.choices import InputFormat, Lowering, Precision, require_choice
 from dgdeploy.data.patterns import generated_images
-from dgdeploy.data.pixels import normalised
+from dgdeploy.data.pixels import load_many, normalised
 from dgdeploy.data.samples import canonical
+from dgdeploy.data.sampling import spread
 from dgdeploy.errors import DgdeployError
 from dgdeploy.evaluation import check_images
 from dgdeploy.evaluation.parity.classifiers import compare_classifiers
@@ -34,6 +35,8 @@ from dgdeploy.runtime.classifier import Classifier, feeds_for
 PathLike = str | os.PathLike[str]
 
 PARITY_IMAGES: dict[Precision, int] = {"fp32": 64, "fp16": 200, "int8": 256}  # enough to resolve the gate on labels
+SAME_PICTURE_LEVELS = 2  # the mean difference of two readings of one file
+MOST_AMBIGUOUS_SHARE = 0.05  # fewer such files than this taught the model little
 
 
 @reserving_outputs()
@@ -63,6 +66,8 @@ def export_classifier(
             f"`preprocessing` is a {type(preprocessing).__name__}",
             "Pass dgdeploy.export.Preprocessing(height=..., width=..., mean=..., std=...).",
         )
+    if data is not None and "pillow_decoding" not in preprocessing.model_fields_set:
+        _require_one_reading(Path(data), names, preprocessing)
     images = torch.from_numpy(normalised(_example_pixels(preprocessing), preprocessing))
     network, activation = with_logits(inference_copy(model).float(), images)
     info = ClassifierInfo(
@@ -169,6 +174,23 @@ def _class_names(classes: Sequence[str] | Mapping[Any, Any]) -> list[str]:
     if len(names) < 2 or len(set(names)) < len(names):
         raise DgdeployError("`classes` needs two or more names, all different", "List one for each logit, in order.")
     return names
+
+
+def _require_one_reading(folder: Path, classes: Sequence[str], preprocessing: Preprocessing) -> None:
+    """Parity cannot see how the user's loader read a file. Where that matters for many files, the user must say."""
+    sources = [image.source for image in spread(check_images.for_parity(folder, None, classes, preprocessing), 64)]
+    as_stored = preprocessing.model_copy(update={"pillow_decoding": True})
+    differing = 0
+    for (_, shown), (_, stored) in zip(load_many(sources, preprocessing), load_many(sources, as_stored), strict=True):
+        if isinstance(shown, np.ndarray) and isinstance(stored, np.ndarray):
+            differing += int(np.abs(shown.astype(np.int16) - stored).mean() > SAME_PICTURE_LEVELS)
+    if differing > MOST_AMBIGUOUS_SHARE * len(sources):
+        raise DgdeployError(
+            f"{differing} of {len(sources)} images in {folder} have an orientation, a colour profile or transparency, "
+            "so their pixels depend on how your training read them",
+            'If it used ImageFolder or Image.open(path).convert("RGB"), add pillow_decoding=True to Preprocessing. '
+            "To read them as a viewer shows them, add pillow_decoding=False.",
+        )
 
 
 def _example_pixels(preprocessing: Preprocessing) -> np.ndarray:

@@ -6,9 +6,11 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from PIL import ExifTags, Image
 from torch import nn
 
 import dgdeploy
+from dgdeploy.data.patterns import generated_images
 from dgdeploy.data.pixels import load_pixels, normalised
 from dgdeploy.errors import CheckFailedError, DgdeployError
 from dgdeploy.export import Preprocessing, export_classifier
@@ -150,3 +152,19 @@ def test_low_precision_needs_real_images(tmp_path, precision):
             own_network(), tmp_path / "new/m.onnx", classes=list("ab"), preprocessing=SIZE, precision=precision
         )
     assert not any(tmp_path.iterdir())
+
+
+def test_files_that_loaders_read_differently_need_the_users_word(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    for index, pixels in enumerate(generated_images(4, 32, 48)):
+        Image.fromarray(pixels).save(tmp_path / f"{index}.png", exif=exif)
+    network, out = own_network().eval(), tmp_path / "m.onnx"
+    with pytest.raises(DgdeployError, match=r"4 of 4 images.*pillow_decoding=True"):
+        export_classifier(network, out, classes=list("ab"), preprocessing=SIZE, data=tmp_path)
+    as_trained = Preprocessing(**SIZE.model_dump(exclude_unset=True), pillow_decoding=True)
+    export_classifier(network, out, classes=list("ab"), preprocessing=as_trained, data=tmp_path)
+    pixels = np.asarray(Image.open(tmp_path / "0.png").convert("RGB"))
+    expected = network(torch.tensor(normalised(pixels[None], SIZE)))[0].detach()
+    [scores] = Classifier.load(out, device="cpu").score_files(tmp_path / "0.png")
+    np.testing.assert_allclose(scores.logits, expected, atol=1e-5)
