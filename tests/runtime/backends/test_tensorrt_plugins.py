@@ -108,12 +108,20 @@ def test_a_record_can_name_no_file_outside_the_engines_folder(engine, fields):
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
-    [("a.py", "import absent", "fails to load .*absent"), ("a.py", "", "no creator"), ("a.so", "text", "no creator")],
+    [("a.py", "import absent", "fails to load .*absent"), ("a.py", "", "no creator"), ("a.so", "text", "fails to load")],
 )
 def test_a_file_that_is_no_plugin_is_refused(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)
     with pytest.raises(DgdeployError, match=cause):
         load_plugins(open_library("tensorrt-rtx"), [tmp_path / name], needs_cufft=False)
+
+
+def test_a_library_that_registers_nothing_as_it_opens_is_asked_for_its_creators(tmp_path):
+    if not shutil.which("gcc"):
+        pytest.skip("needs gcc")
+    subprocess.run(["gcc", "-shared", "-x", "c", "-o", tmp_path / "empty.so", "-"], input=b"int unused;", check=True)
+    with pytest.raises(DgdeployError, match=r"registers no creator.*(getCreators|setLoggerFinder)"):
+        load_plugins(open_library("tensorrt-rtx"), [tmp_path / "empty.so"], needs_cufft=False)
 
 
 def test_a_second_plugin_with_the_same_creator_is_refused(plugin, tmp_path):

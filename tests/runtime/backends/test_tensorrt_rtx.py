@@ -7,10 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgdeploy.runtime import Session
+from dgdeploy.runtime import Classifier, Session
 from dgdeploy.runtime.backends.tensorrt.rtx import sizes_to_compile
+from dgdeploy.runtime.build import build_engine
+from dgdeploy.runtime.server.limits import Limits
+from dgdeploy.runtime.server.served_model import ServedModel
 from dgdeploy.runtime.stored.engine_record import BatchProfile
 from tests.runtime import graphs
+from tests.runtime.server.serving import colour_model, pixels
 from tests.runtime.simulated_tensorrt import simulated_tensorrt
 
 
@@ -39,6 +43,16 @@ def test_after_warming_up_no_batch_compiles_or_allocates_on_either_stream(linear
             graphs.assert_linear(pending(), x)
         assert not world.compiled
         assert not {"cuMemAlloc", "cuStreamCreate"} & set(world.cuda.calls)
+
+
+def test_a_server_compiles_before_it_answers(tmp_path):
+    model = colour_model(tmp_path / "m.onnx")
+    build_engine(model, tmp_path / "m.engine", opt_batch=3, max_batch=6, device="cpu")
+    with simulated_tensorrt(model, max_batch=6) as world, Classifier.load(tmp_path / "m.engine") as classifier:
+        ServedModel(classifier, Limits())
+        assert sorted(world.compiled) == [1, 2, 3, 4, 6]
+        assert classifier.run(pixels(*["red"] * 4, "blue"))["logits"].argmax(1).tolist() == [0, 0, 0, 0, 2]
+        assert len(world.compiled) == 5
 
 
 def test_a_second_start_compiles_nothing_even_if_the_first_was_never_closed(linear_engine, world):

@@ -1,5 +1,6 @@
 """Loading the code that an engine's plugin layers run: a user's plugins, and cuFFT for TensorRT's own."""
 
+import ctypes
 import runpy
 import threading
 from collections.abc import Iterable
@@ -30,10 +31,12 @@ def _register(library: Library, path: Path) -> object:
     known = len(registry.all_creators)
     library.errors.clear()
     try:
-        held = runpy.run_path(str(path)) if path.suffix == ".py" else registry.load_library(str(path.absolute()))
+        held = runpy.run_path(str(path)) if path.suffix == ".py" else ctypes.CDLL(str(path.absolute()))
     except Exception as error:  # a user's code may raise anything
         cause = f"The plugin {path} fails to load ({first_line(error)})"
         raise DgdeployError(cause, "Fix it, or install what it imports.") from error
+    if len(registry.all_creators) == known and path.suffix != ".py":  # the other kind of library, with `getCreators`
+        registry.load_library(str(path.absolute()))
     if len(registry.all_creators) == known:
         raise DgdeployError(
             f"The plugin {path} registers no creator with {library.name} ({library.take_error()})",
