@@ -20,7 +20,7 @@ from dgdeploy.runtime.backends.tensorrt.child import build_in_child
 from dgdeploy.runtime.backends.tensorrt.library import Library, open_library
 from dgdeploy.runtime.device import gpu_at, resolve_device
 from dgdeploy.runtime.feeds import has_batch, shape_text
-from dgdeploy.runtime.graph.int8 import drop_cpu_pairs, has_cpu_pairs
+from dgdeploy.runtime.graph.int8 import fit_to_gpu
 from dgdeploy.runtime.probe import check_probe
 from dgdeploy.runtime.session import Session
 from dgdeploy.runtime.stored.engine_record import (
@@ -122,9 +122,8 @@ def build_engine(
 
 
 def _file_to_parse(graph: onnx.ModelProto, path: Path, scratch: Path) -> Path:
-    if not has_cpu_pairs(graph):
+    if not fit_to_gpu(graph):
         return path.absolute()
-    drop_cpu_pairs(graph)
     write_bytes(scratch / path.name, graph.SerializeToString())  # the same name, because errors print it
     return scratch / path.name
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +15,7 @@ from dgdeploy.runtime.backends.tensorrt.library import open_library
 from dgdeploy.runtime.backends.tensorrt.plugins import load_plugins
 from dgdeploy.runtime.stored.engine_record import read_record, sidecar_path
 from tests.runtime import graphs
-from tests.runtime.simulated_tensorrt import simulated_tensorrt, trt
+from tests.runtime.simulated_tensorrt import Like, simulated_tensorrt, trt
 
 PLUGIN = """
 import numpy as np
@@ -108,7 +109,11 @@ def test_a_record_can_name_no_file_outside_the_engines_folder(engine, fields):
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
-    [("a.py", "import absent", "fails to load .*absent"), ("a.py", "", "no creator"), ("a.so", "text", "fails to load")],
+    [
+        ("a.py", "import absent", "fails to load .*absent"),
+        ("a.py", "", "no creator"),
+        ("a.so", "text", "fails to load"),
+    ],
 )
 def test_a_file_that_is_no_plugin_is_refused(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)
@@ -120,8 +125,13 @@ def test_a_library_that_registers_nothing_as_it_opens_is_asked_for_its_creators(
     if not shutil.which("gcc"):
         pytest.skip("needs gcc")
     subprocess.run(["gcc", "-shared", "-x", "c", "-o", tmp_path / "empty.so", "-"], input=b"int unused;", check=True)
-    with pytest.raises(DgdeployError, match=r"registers no creator.*(getCreators|setLoggerFinder)"):
-        load_plugins(open_library("tensorrt-rtx"), [tmp_path / "empty.so"], needs_cufft=False)
+    rtx, asked = open_library("tensorrt-rtx"), []
+    with pytest.raises(DgdeployError, match="registers no creator"):
+        load_plugins(rtx, [tmp_path / "empty.so"], needs_cufft=False)
+    registry = Like(trt.IPluginRegistry, SimpleNamespace(all_creators=asked, load_library=asked.append))
+    willing = replace(rtx, trt=SimpleNamespace(get_plugin_registry=lambda: registry))
+    load_plugins(willing, [tmp_path / "empty.so"], needs_cufft=False)
+    assert asked == [str(tmp_path / "empty.so")]
 
 
 def test_a_second_plugin_with_the_same_creator_is_refused(plugin, tmp_path):
