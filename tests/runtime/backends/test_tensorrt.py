@@ -189,12 +189,14 @@ def test_an_output_whose_shape_depends_on_the_data_is_refused(linear_engine, wor
         Session.load(linear_engine)
 
 
-@pytest.mark.parametrize(("name", "launches"), [("tensorrt", 6), ("tensorrt-rtx", 0)])
+@pytest.mark.parametrize(("name", "launches"), [("tensorrt", 7), ("tensorrt-rtx", 0)])
 def test_a_large_batch_is_split_over_two_streams_and_only_classic_tensorrt_is_captured(
     linear_engine, world, name, launches
 ):
     record = read_record(linear_engine).model_copy(update={"backend": name})
     with Session(TensorRtBackend(b"plan", record, linear_engine, "cuda:0")) as session:
+        session.run({"x": graphs.rows(9)})  # which tries the rows, and leaves one stream ready for full batches
+        world.cuda.calls.clear()
         graphs.assert_linear(session.run({"x": graphs.rows(67)}), graphs.rows(67))
     assert world.cuda.most_streams_at_work == 2
     assert world.cuda.calls.count("cuGraphLaunch") == launches

@@ -8,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dgdeploy.runtime import Classifier, Session
+from dgdeploy.runtime.backends.tensorrt.library import open_library
 from dgdeploy.runtime.backends.tensorrt.rtx import sizes_to_compile
 from dgdeploy.runtime.build import build_engine
+from dgdeploy.runtime.device import gpu_at
 from dgdeploy.runtime.server.limits import Limits
 from dgdeploy.runtime.server.served_model import ServedModel
 from dgdeploy.runtime.stored.engine_record import BatchProfile
@@ -85,6 +87,19 @@ def test_a_cache_that_cannot_be_used_costs_only_the_compiling(linear_engine, wor
         del os.environ["XDG_CACHE_HOME"]
         monkeypatch.setattr(Path, "home", no_home)
     assert compiled_in_warming_up(linear_engine, world) == [1, 2, 4, 8]
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_padded_batches_are_right_with_new_and_with_stored_kernels(linear_engine, tmp_path, monkeypatch):
+    if not open_library("tensorrt-rtx").supports(gpu_at("cuda:0").compute_capability):
+        pytest.skip("TensorRT-RTX does not support this GPU")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    for _ in range(2):
+        with Session.load(linear_engine) as session:
+            session.backend.warm_up()
+            for size in (3, 8, 13):
+                graphs.assert_linear(session.run({"x": graphs.rows(size)}), graphs.rows(size))
+        assert list(tmp_path.glob("dgdeploy/*.kernels"))
 
 
 @given(st.lists(st.integers(1, 5000), min_size=4, max_size=4).map(sorted), st.booleans())
