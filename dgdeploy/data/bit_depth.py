@@ -95,14 +95,3 @@ def _are_few(marked: np.ndarray) -> bool:
 def _scaled(values: np.ndarray, white: int) -> np.ndarray:
     scaled = np.multiply(values, 255 / white, dtype=np.float32)
     return np.rint(scaled.clip(0, 255, out=scaled), out=scaled).astype(np.uint8)
-
-
-SURVEYED_FILES = 100
-
-
-def usual_bit_depth(sources: list) -> int:  # until training calls `fitted_to_depths`
-    from dgdeploy.data.depth_survey import _unstated_bits
-    from dgdeploy.data.sampling import spread
-
-    depths = sorted(filter(None, map(_unstated_bits, spread(sources, SURVEYED_FILES))))
-    return depths[len(depths) * 9 // 10] if depths else 8

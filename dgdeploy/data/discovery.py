@@ -70,10 +70,19 @@ def _is_folder(path: Path) -> bool:
         return os.path.isdir(path)  # noqa: PTH112 - Path's own raises in a closed folder
     with _reaching(path):
         try:
-            return stat.S_ISDIR(path.stat().st_mode)
+            is_folder = stat.S_ISDIR(path.stat().st_mode)
         except OSError as error:
-            if error.errno != errno.ELOOP:  # nothing lies behind a link to itself
-                raise
+            if error.errno == errno.ELOOP:  # nothing lies behind a link to itself
+                return False
+            raise
+        if is_folder and path.is_symlink() and _may_be_a_mount_point(path):
+            raise FileNotFoundError(errno.ENOENT, "it is empty, as a share is while it is not mounted")
+    return is_folder
+
+
+def _may_be_a_mount_point(folder: Path) -> bool:
+    with suppress(PermissionError), os.scandir(folder) as found:  # a path may lead through one that cannot be listed
+        return not any(found) and not os.path.ismount(folder.resolve())
     return False
 
 
@@ -90,8 +99,12 @@ def subfolders(folder: Path) -> list[Path]:
 
 def images_under(folder: Path) -> Iterator[Path]:
     """Every image at any depth, in a fixed order."""
+    return _images_among(files_under(folder))
+
+
+def _images_among(files: Iterable[Path]) -> Iterator[Path]:
     passed_over, example = 0, None
-    for path in files_under(folder):
+    for path in files:
         if is_image_name(path.name):
             yield path
         else:
@@ -168,7 +181,7 @@ def expand(name: str | os.PathLike[str]) -> Iterator[Path]:
     if path.is_dir():
         return _at_least_one(images_under(path), f"There are no images in {path}")
     if not path.exists() and WILDCARD.search(str(path)):
-        return _at_least_one(_matching(path.expanduser()), f"No images match {path}")
+        return _at_least_one(_images_among(_matching(path.expanduser())), f"No images match {path}")
     if not path.exists() and not is_image_name(path.name):  # a missing image gets a row with its error instead
         raise DgdeployError(f"The input {path} does not exist", "Check its path.")
     return iter([path])
@@ -182,8 +195,8 @@ def _matching(pattern: Path) -> Iterator[Path]:
             continue
         if _is_folder(match):
             covered.add(match)
-            yield from images_under(match)
-        elif is_image_name(match.name):
+            yield from files_under(match)
+        else:
             yield match
 
 

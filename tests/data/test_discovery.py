@@ -36,7 +36,10 @@ def tree(tmp_path):
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
-def test_a_link_to_an_unmounted_share_is_named(tree, pattern):
+@pytest.mark.parametrize("is_mount_point", [False, True])
+def test_a_link_to_an_unmounted_share_is_named(tree, pattern, is_mount_point):
+    if is_mount_point:
+        (tree.parent / "unmounted").mkdir()
     assert len(list(expand(tree / pattern))) == 3
     (tree / "site.2").symlink_to(tree.parent / "unmounted")
     for search in (lambda: list(expand(tree / pattern)), lambda: subfolders(tree)):
@@ -73,3 +76,11 @@ def test_a_named_pipe_is_refused_even_while_a_writer_holds_it(tmp_path):
     with (tmp_path / "a.png").open("r+b", buffering=0):
         [path] = expand(tmp_path)
         assert "It is a pipe" in str(try_pixels(path, Preprocessing(height=2, width=2, mean=(0, 0, 0), std=(1, 1, 1))))
+
+
+@pytest.mark.parametrize("pattern", ["", "*"])
+def test_files_that_are_passed_over_are_told(tree, pattern, caplog):
+    (tree / "scan.jp2").touch()
+    with caplog.at_level("INFO", "dgdeploy"):
+        list(expand(tree / pattern))
+    assert "Passed over 1 file(s)" in caplog.text
