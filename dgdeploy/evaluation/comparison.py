@@ -131,9 +131,10 @@ def _on_the_same_images(outcomes: Sequence[Outcomes]) -> Iterator[Outcomes]:
 def left_out(results: Sequence[Measurement]) -> list[str]:
     """The images that count in no accuracy, as sentences."""
     scored = [result.quality for result in results if result.quality]
+    trained = [sum(quality.trained_on.get(name, 0) for name in quality.domains) for quality in scored]
     counts = {
         "that could not be classified": len({name for quality in scored for name in quality.unreadable}),
-        "that were used in training": max((sum(quality.trained_on.values()) for quality in scored), default=0),
+        "that were used in training": max(trained, default=0),
         "of classes that a model lacks": max((sum(quality.unknown_classes.values()) for quality in scored), default=0),
         "that are no test of one of the models": max(result.unshared for result in results),
     }

@@ -80,6 +80,8 @@ def _verdict(quickest: Measurement, batch: Sequence[Measurement]) -> str:
     if len(batch) == 1:
         return f"{_brief(quickest)} takes {latency}."
     ratio = max(result.timing.p50_ms for result in batch) / quickest.timing.p50_ms
+    if round(ratio, 1) == 1:
+        return f"The models are about equally fast: {latency}."
     return f"{_brief(quickest)} is the fastest: {latency}, or {ratio:.1f} times as fast as the slowest."
 
 

@@ -27,7 +27,7 @@ def test_accuracy_is_that_of_eval_and_is_drawn_against_latency_and_size(cli, tin
         "Accuracy against latency, at batch 2",
         "Accuracy against size",
     ]
-    assert "is the fastest" in shown.verdict and f"{copy.name} (fp32, onnxruntime, cpu)" in shown.text
+    assert "ms for a batch of 2" in shown.verdict and f"{copy.name} (fp32, onnxruntime, cpu)" in shown.text
 
 
 def test_without_data_it_draws_latency_against_size(cli, tiny_onnx, tmp_path):
