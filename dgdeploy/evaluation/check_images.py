@@ -55,7 +55,7 @@ def in_folder(folder: Path, classes: Collection[str], unwanted_domains: Collecti
         dataset = read_folders(folder, classes=classes, report_strays=False)
     except DgdeployError:  # any folder of images will do
         dataset = Dataset([], [])
-    for domain in dataset.classless:
+    for domain in dataset.unlabelled:
         if not entries(domain) and canonical(domain.name) not in unwanted_domains:
             raise DgdeployError(
                 f"The domain folder {domain} is empty, as a share is that is not mounted", "Restore it, or remove it."
