@@ -49,6 +49,13 @@ def _engine_record_from_2(fields: Fields) -> Fields:
     return {"tf32": False, "plugins": [], "needs_cufft": is_native} | fields
 
 
+def _plan_from_2(fields: Fields) -> Fields:
+    splits = fields.get("splits")
+    if not isinstance(splits, list) or not all(isinstance(split, dict) for split in splits):
+        return fields
+    return fields | {"splits": [split | {"unchecked_seeds": split.get("seeds")} for split in splits]}
+
+
 def _with_part(fields: Fields, name: str, change: Callable[[Fields], Fields]) -> Fields:
     """A part that is null or damaged is left for validation to judge."""
     return fields | {name: change(fields[name])} if isinstance(fields.get(name), dict) else fields
@@ -62,6 +69,7 @@ STEPS: dict[tuple[str, int], Callable[[Fields], Fields]] = {
     ("Validation", 3): lambda fields: fields | {"val_balanced_accuracy": None},
     ("TrainingResult", 2): lambda fields: fields | {"near_chance": None},
     ("RunImages", 2): lambda fields: fields | {"checked": False, "inherited": None},
+    ("Plan", 2): _plan_from_2,
     ("EngineRecord", 2): _engine_record_from_2,
     ("Job", 2): lambda fields: fields | {"bit_depth": None, "release": None},
 }

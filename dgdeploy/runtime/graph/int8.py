@@ -45,10 +45,3 @@ def _in_half(node: onnx.NodeProto) -> list[onnx.NodeProto]:
 
 def is_marked(node: onnx.NodeProto, mark: str) -> bool:
     return any(entry.key == mark for entry in node.metadata_props)
-
-
-def has_cpu_pairs(model: onnx.ModelProto) -> bool:
-    return any(is_marked(node, CPU_ONLY) for node in model.graph.node)
-
-
-drop_cpu_pairs = fit_to_gpu
