@@ -62,7 +62,10 @@ def bits_filled(values: np.ndarray) -> BitDepth:
 
 def _depth_to_read_at(values: np.ndarray, preprocessing: Preprocessing) -> int:
     """The least of the model's own depths that holds the image. docs/images.md has a table of the other cases."""
-    least, filled = preprocessing.bit_depth, bits_filled(values)
+    least = preprocessing.bit_depth
+    if preprocessing.darkest_bit_depth <= 10 and values.max() < 2**least:  # as most are, with no search for hot pixels
+        return least
+    filled = bits_filled(values)
     if 8 < filled < preprocessing.darkest_bit_depth:
         raise _unknown_depth(filled, f"It is darker than any of the model's {least}-bit images", least)
     if least > 8 and filled > least and _are_few(values >= 2**least):  # hot pixels that lie together

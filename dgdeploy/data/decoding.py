@@ -98,17 +98,18 @@ def _flattened(image: Image.Image, background: tuple[int, int, int]) -> Image.Im
     if image.mode != "RGBA":
         image = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
     flat = Image.alpha_composite(Image.new("RGBA", image.size, background), image)
-    if _contrast(flat) >= LEAST_CONTRAST:
+    if _shows_something(flat):
         return flat
     # A drawing in the background's own colour would vanish.
     opposite = Image.alpha_composite(
         Image.new("RGBA", image.size, "black" if sum(background) > 382 else "white"), image
     )
-    return opposite if _contrast(opposite) >= LEAST_CONTRAST else flat
+    return opposite if _shows_something(opposite) else flat
 
 
-def _contrast(image: Any) -> int:
-    return int(max(high - low for low, high in image.getextrema()))
+def _shows_something(image: Any) -> bool:
+    views = image.resize((32, 32), Image.Resampling.NEAREST), image  # a few pixels settle it for most pictures
+    return any(high - low >= LEAST_CONTRAST for view in views for low, high in view.getextrema())
 
 
 def _from_samples(samples: SampleArray, clear: object, preprocessing: Preprocessing) -> Image.Image:

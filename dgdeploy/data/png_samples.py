@@ -29,7 +29,7 @@ def with_low_bytes(high: np.ndarray, content: bytes) -> np.ndarray:
     packed = b"".join(_chunks(content, b"IDAT"))
     passes = np.split(np.frombuffer(zlib.decompressobj().decompress(packed, sum(sizes)), np.uint8), np.cumsum(sizes))
     # Each row keeps its first byte, which names its filter, and every second one after that.
-    rows = b"".join(part.reshape(shape)[:, ::2].tobytes() for part, shape in zip(passes, shapes, strict=False))
+    rows = b"".join(part.reshape(shape)[:, ::2].copy().data for part, shape in zip(passes, shapes, strict=False))
     header = struct.pack(">IIBBBBB", width, height, 8, colour_type, 0, 0, interlace)
     low = SIGNATURE + _chunk(b"IHDR", header) + _chunk(b"IDAT", zlib.compress(rows, 0)) + _chunk(b"IEND", b"")
     image = Image.open(io.BytesIO(low), formats=["PNG"])
