@@ -68,7 +68,7 @@ class ScientificTiff(ImageFile.ImageFile):
         first = self._tiff.pages.first
         if first.photometric > RGB or first.imagedepth != 1 or first.dtype is None or first.dtype.kind not in "uif":
             raise UnidentifiedImageError
-        self._tags = {code: first.tags[code].value for code in USED_TAGS if code in first.tags}
+        self._tags: Tags = {code: first.tags[code].value for code in USED_TAGS if code in first.tags}
         self._pages = _channel_pages(self._tags)
         count, extras = first.samplesperpixel * len(self._pages), first.extrasamples
         if first.photometric == RGB and len(self._pages) == 1 and 3 <= count <= MOST_SAMPLES:

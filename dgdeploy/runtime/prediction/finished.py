@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dgdeploy.files import digest
+from dgdeploy.runtime.prediction.journal import Job
 from dgdeploy.runtime.prediction.rows import Row
 
 SAME_CONFIDENCE = 1e-4
@@ -14,20 +15,20 @@ SIGN_TIE = 0.01  # what another backend may change in a rare row
 STAMPS_ATTRIBUTE = "user.dgdeploy.inputs"
 
 
-def note_stamps(out: Path, stamps: Iterable[str]) -> None:
+def note_stamps(out: Path, job: Job, stamps: Iterable[str]) -> None:
     """In an extended attribute, which spares a later `--resume` from predicting every image again."""
     with suppress(OSError, AttributeError):  # only Linux has them, and not on every file system
-        os.setxattr(out, STAMPS_ATTRIBUTE, _digest(stamps))
+        os.setxattr(out, STAMPS_ATTRIBUTE, _digest(job, stamps))
 
 
-def has_stamps(out: Path, stamps: Iterable[str]) -> bool:
+def has_stamps(out: Path, job: Job, stamps: Iterable[str]) -> bool:
     with suppress(OSError, AttributeError):
-        return os.getxattr(out, STAMPS_ATTRIBUTE) == _digest(stamps)
+        return os.getxattr(out, STAMPS_ATTRIBUTE) == _digest(job, stamps)
     return False
 
 
-def _digest(stamps: Iterable[str]) -> bytes:
-    chained = ""
+def _digest(job: Job, stamps: Iterable[str]) -> bytes:
+    chained = job.model_dump_json()
     for stamp in stamps:
         chained = digest(f"{chained} {stamp}".encode())
     return chained.encode()

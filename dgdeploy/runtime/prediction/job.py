@@ -82,7 +82,7 @@ class PredictionJob:
             made = _with_progress("Predicting", self._stamped(chain(failed.values(), self._paths)), done - len(failed))
             journal.record(zip(chain(failed, count(done + 1)), made, strict=False), self.shift)
             rows.write_file(self._counted(journal.predictions()), out, self._job.top_k)
-            finished.note_stamps(out, journal.stamps())
+            finished.note_stamps(out, self._job, journal.stamps())
 
     def _found(self) -> Iterator[Path]:
         return chain.from_iterable([expand(name) for name in self._inputs])
@@ -131,7 +131,7 @@ class PredictionJob:
             if not row["error"] and not self._is_on_its_side(row):
                 return False
         stored = zip(self._found(), rows.read_file(out), strict=True)
-        if finished.has_stamps(out, map(stamp, self._found())):
+        if finished.has_stamps(out, self._job, map(stamp, self._found())):
             return self._fits_this_model(stored, out)
         log.info("The images may have changed since %s was written, so each is checked against its row", out)
         gaps = list(_with_progress("Checking", self._gaps(stored, out)))

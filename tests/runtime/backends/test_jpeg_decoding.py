@@ -94,7 +94,10 @@ def test_only_plain_jpegs_are_taken_and_the_order_is_kept(decoder, batches, tmp_
 
 @pytest.mark.parametrize(
     "settings",
-    [{"interpolation": "bicubic"}, {"resize": "center-crop", "crop_fraction": 0.8}, {"interpolation": "nearest"}],
+    [
+        *({"interpolation": name} for name in ("bicubic", "nearest", "lanczos")),
+        *({"resize": name, "crop_fraction": 0.8} for name in ("center-crop", "center-region", "squash")),
+    ],
 )
 def test_the_manifests_resize_is_followed(decoder, settings):
     size = SIZE.model_copy(update=settings | {"reduced_jpeg_decoding": False})
