@@ -3,7 +3,7 @@
 import platform
 
 from dgdeploy.errors import DgdeployError
-from dgdeploy.runtime.device import USE_CUDA_12, find_driver, gpu_at
+from dgdeploy.runtime.device import USE_CUDA_12, gpu_at
 
 OLDEST_GPU_FOR_CUDA_13 = (7, 5)
 
@@ -14,16 +14,10 @@ def refuse_missing_kernels(error: Exception, package: str, device: str) -> None:
         return
     gpu = gpu_at(device)
     remedy = f"Install a release of {package} that supports this GPU, use another --backend, or pass --device cpu."
-    if _is_too_old_for_cuda_13(device):
+    if tuple(map(int, gpu.compute_capability.split("."))) < OLDEST_GPU_FOR_CUDA_13:
         remedy = f"CUDA 13 does not support this GPU: {USE_CUDA_12}, or pass --device cpu."
     cause = f"{package} was not compiled for {gpu.name}, whose compute capability is {gpu.compute_capability}"
     raise DgdeployError(cause, remedy) from error
-
-
-def needs_cuda_12(device: str) -> bool:
-    """Whether the default builds, which are for CUDA 13, cannot run on this GPU, while those for CUDA 12 may."""
-    major, _ = find_driver().cuda_version or (0, 0)
-    return major == 12 or (major > 12 and _is_too_old_for_cuda_13(device))
 
 
 def cuda_12_commands(*, edge: bool) -> list[str]:
@@ -40,7 +34,3 @@ def cuda_12_commands(*, edge: bool) -> list[str]:
         'pip install . "onnxruntime-gpu<1.27"' if has_onnxruntime else "pip install .",
         engines,
     ]
-
-
-def _is_too_old_for_cuda_13(device: str) -> bool:
-    return tuple(map(int, gpu_at(device).compute_capability.split("."))) < OLDEST_GPU_FOR_CUDA_13

@@ -21,6 +21,7 @@ NOT_RUN = {
     r"^dgdeploy (predict|bench|parity \S+) \S+\.engine": "running an engine needs a GPU",
     r"^(torchrun|ray) | --ray ": "it needs several GPUs or machines, and listens on the network",
     r"^dgdeploy serve .*--host": "it listens on the network",
+    r"^dgdeploy doctor .*--(self-test|models)": "it takes minutes, and has tests of its own",
     r"^tritonserver ": "it needs NVIDIA's container",
 }
 if not find_spec("tensorrt_rtx"):

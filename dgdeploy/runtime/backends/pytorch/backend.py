@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,9 @@ from dgdeploy.runtime.backends.base import Backend, Tensors
 from dgdeploy.runtime.backends.pytorch.device import torch_device
 from dgdeploy.runtime.backends.pytorch.graphs import Replayer
 from dgdeploy.runtime.backends.pytorch.program import ProgramModule, load_program
+
+if TYPE_CHECKING:
+    from dgdeploy.nn.image_classifier import ImageClassifier
 
 _ONE_AT_A_TIME = threading.RLock()  # the precision settings belong to the whole process
 
@@ -42,7 +45,10 @@ def _loaded(artifact: Artifact, device: str, half: bool) -> Backend:
 
     info = artifact.classifier
     assert info
-    module = ImageClassifier(network_of(artifact), info.preprocessing)
+    return classifier_backend(ImageClassifier(network_of(artifact), info.preprocessing), device, half=half)
+
+
+def classifier_backend(module: "ImageClassifier", device: str, *, half: bool) -> Backend:
     module.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
     return TorchBackend(module, [module.input_spec], ["logits", "features"], device, half=half, graphs=device != "cpu")
 

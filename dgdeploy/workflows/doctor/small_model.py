@@ -1,4 +1,4 @@
-"""A small classifier, run through one backend and compared with NumPy."""
+"""A small classifier, run through one backend and compared with NumPy. It needs no PyTorch, and it detects TF32."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +18,7 @@ SIDE, CHANNELS, CLASSES = 16, 64, 16
 MAX_BATCH = 4
 BATCHES = (1, 4, 4, 4, 3, 11)  # a repeated size is replayed as a CUDA graph, and the last is split to fit an engine
 TOLERANCE = 5e-5  # as a share of the largest logit: far above FP32's rounding, and below TF32's
+UNRELIABLE = "Do not rely on this backend here. Reinstall it, update the driver, or use another."
 
 GRAPH = f"""
 <ir_version: 9, opset_import: ["": 20]>
@@ -50,14 +51,14 @@ def self_test(backend: str, device: str | None) -> str:
     if not error <= TOLERANCE:  # written so that NaN fails
         raise CheckFailedError(
             f"Its logits on {device} are off by {error:.1e} of their scale, where {TOLERANCE:.0e} is allowed",
-            "Do not rely on this backend here. Reinstall it, update the driver, or use another.",
+            UNRELIABLE,
         )
     return f"{len(BATCHES)} batches on {device} match NumPy to {error:.0e}"
 
 
-def load_small_model(backend: str, device: str) -> None:
-    with _small_model() as model:
-        _session(model, backend, device).close()
+def run_small_model(backend: str, device: str) -> None:
+    with _small_model() as model, _session(model, backend, device) as session:
+        session.run({"images": np.zeros((1, SIDE, SIDE, 3), np.uint8)})
 
 
 def largest_error(session: Session) -> float:

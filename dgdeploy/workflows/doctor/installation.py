@@ -1,57 +1,51 @@
-"""What this machine can run, and how to fix what it cannot."""
+"""The GPU, the driver, the packages and the state of each backend."""
 
 import platform
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal
 
 from dgdeploy import __version__
+from dgdeploy.cores import usable_cores
 from dgdeploy.errors import DgdeployError
 from dgdeploy.runtime.backends import BACKENDS, backend_module
 from dgdeploy.runtime.backends.tensorrt.library import open_library
-from dgdeploy.runtime.device import find_driver, gpu_at, resolve_device
-from dgdeploy.workflows.doctor_self_test import load_small_model, self_test
+from dgdeploy.runtime.cuda_builds import cuda_12_commands
+from dgdeploy.runtime.device import USE_CUDA_12, Gpu, find_driver, gpu_at, resolve_device
+from dgdeploy.workflows.doctor.findings import Finding, problem
+from dgdeploy.workflows.doctor.small_model import run_small_model
 
 # Each group installs into one folder, so its members overwrite one another.
 RIVALS = (
     ("onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino", "onnxruntime-directml"),
     ("dgdeploy", "dgdeploy-edge"),
 )
+REPORTED_PACKAGES = ("cuda-", "numpy", "nvidia-", "onnx", "openvino", "tensorrt", "timm", "torch", "triton")
 DRIVER_RELEASE = Path("/sys/module/nvidia/version")
 
 
-@dataclass(frozen=True)
-class Finding:
-    subject: str
-    state: Literal["ok", "absent", "problem"]  # what is merely absent is no fault
-    detail: str
-    fix: str | None = None
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    findings: list[Finding]
-
-    @property
-    def healthy(self) -> bool:
-        return all(finding.state != "problem" for finding in self.findings)
-
-    def as_json(self) -> dict[str, Any]:
-        return {"healthy": self.healthy} | asdict(self)
-
-
-def diagnose(device: str = "auto", *, run_self_test: bool = False) -> Diagnosis:
-    if device != "auto":
-        resolve_device(device)
+def machine_findings(device: str) -> list[Finding]:
     system = f"{__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}"
-    findings = [Finding("dgdeploy", "ok", system), *_clashes(), *_gpus(device)]
+    findings = [Finding("dgdeploy", "ok", system), Finding("cpu", "ok", f"{usable_cores()} usable cores")]
+    findings += [*_clashes(), *_gpus(device)]
     if not any(entry.installed for entry in BACKENDS.values()):
         findings.append(Finding("backends", "problem", "none is installed", BACKENDS["onnxruntime"].install))
-    backends = [_backend(name, device) for name in BACKENDS]
-    tested = [finding.subject for finding in backends if run_self_test and finding.state == "ok"]
-    return Diagnosis([*findings, *backends, *(_self_test(name, device) for name in tested)])
+    return findings
+
+
+def versions() -> dict[str, str]:
+    """Of the installed packages that a result or a speed can depend on."""
+    installed = {
+        (package.name or "").lower().replace("_", "-"): package.version for package in metadata.distributions()
+    }
+    return {name: version for name, version in sorted(installed.items()) if name.startswith(REPORTED_PACKAGES)}
+
+
+def commands_for_cuda_12(findings: list[Finding]) -> list[str]:
+    """Empty unless a finding's fix calls for them."""
+    if not any(USE_CUDA_12 in (finding.fix or "") for finding in findings):
+        return []
+    return cuda_12_commands(edge=any(metadata.distributions(name="dgdeploy-edge")))
 
 
 def _clashes() -> list[Finding]:
@@ -73,7 +67,7 @@ def _gpus(device: str) -> list[Finding]:
     try:
         resolve_device(device)
     except DgdeployError as error:
-        return [Finding("gpu", "problem", error.cause, error.remedy)]
+        return [problem("gpu", error)]
     if not driver.gpus or not driver.cuda_version:
         return [Finding("gpu", "absent", driver.why_no_gpu)]
     release = ""
@@ -81,23 +75,22 @@ def _gpus(device: str) -> list[Finding]:
         release = f"release {DRIVER_RELEASE.read_text().strip()}, "
     return [
         Finding("driver", "ok", release + "for CUDA up to {}.{}".format(*driver.cuda_version)),
-        *(
-            Finding(
-                f"cuda:{index}",
-                "ok",
-                f"{gpu.name}, compute capability {gpu.compute_capability}, {gpu.memory_bytes / 2**30:.0f} GiB",
-            )
-            for index, gpu in enumerate(driver.gpus)
-        ),
+        *(Finding(f"cuda:{index}", "ok", _described(gpu)) for index, gpu in enumerate(driver.gpus)),
     ]
 
 
-def _backend(name: str, device: str) -> Finding:
+def _described(gpu: Gpu) -> str:
+    name = f"{gpu.name} on {gpu.board}" if gpu.board else gpu.name
+    size = f"{gpu.multiprocessors} multiprocessors, {gpu.memory_bytes / 2**30:.0f} GiB"
+    return f"{name}, compute capability {gpu.compute_capability}, {size}"
+
+
+def backend_finding(name: str, device: str) -> Finding:
     entry = BACKENDS[name]
     if not entry.installed:
         return Finding(name, "absent", "not installed", entry.install)
     try:
-        place = _place(name, device)
+        place = place_of(name, device)
         if place is None:
             library = open_library(name)
             if library.is_rtx:
@@ -105,20 +98,13 @@ def _backend(name: str, device: str) -> Finding:
             return Finding(name, "absent", f"{library.version}, needs a GPU")
         version = backend_module(name).check(name, place)
         if "onnx" in entry.formats:
-            load_small_model(name, place)  # only this shows whether CUDA's libraries are there
+            run_small_model(name, place)  # only this shows whether CUDA's libraries and kernels are there
     except DgdeployError as error:
-        return Finding(name, "problem", error.cause, error.remedy)
+        return problem(name, error)
     return Finding(name, "ok", f"{version}, on {place}")
 
 
-def _self_test(name: str, device: str) -> Finding:
-    try:
-        return Finding(f"{name} self-test", "ok", self_test(name, _place(name, device)))
-    except DgdeployError as error:
-        return Finding(f"{name} self-test", "problem", error.cause, error.remedy)
-
-
-def _place(name: str, device: str) -> str | None:
+def place_of(name: str, device: str) -> str | None:
     """Where a backend would run. None for a TensorRT that has no GPU that it supports."""
     entry = BACKENDS[name]
     place = resolve_device(device) if "cuda" in entry.devices else "cpu"
