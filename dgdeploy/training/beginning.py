@@ -33,7 +33,9 @@ class Origin(Record):
 class Beginning:
     """Refuses what it can before the images are read. The run's lock, once taken, is kept in `held`."""
 
-    def __init__(self, run: RunFolder, recipe: Recipe, held: ExitStack, *, resume: bool, force: bool) -> None:
+    def __init__(
+        self, run: RunFolder, recipe: Recipe, held: ExitStack, *, resume: bool, force: bool, checked: bool
+    ) -> None:
         self._run, self._recipe, self._held, self._force = run, recipe, held, force
         run.require_usable(resume=resume, force=force)
         self._locked = run.started  # a new folder is not made until the request has been found sound
@@ -46,7 +48,9 @@ class Beginning:
             log.warning("There is no run in %s to resume, so a new one starts", run.path)
         self._result = run.result() if self._resuming else None
         self._checkpoint = run.load_state() if self._resuming and not self._result else None
-        self.origin = self._stored_origin() if self._resuming else Origin(inherited=inherited_by(recipe))
+        self.origin = (
+            self._stored_origin() if self._resuming else Origin(checked=checked, inherited=inherited_by(recipe))
+        )
 
     def _stored_origin(self) -> Origin:
         images, info = read_run_images(self._run.home), None

@@ -47,17 +47,19 @@ def train(
     resume: bool = False,
     force: bool = False,
     tensorboard: bool = False,
+    checked: bool = True,
 ) -> TrainingResult:
     """Under torchrun, every process must call it, and each gets the result.
 
-    A run that ends near chance is kept, and raises `NearChanceError`, which holds the result.
+    A run that ends near chance is kept, and raises `NearChanceError`, which holds the result. `checked=False`
+    takes copies and labels as they come, as 0.3.0 did. It is for the rest of a sweep that began then.
     """
     run = RunFolder(Path(out))
     with joined() as team, training_device(device) as processor, ExitStack() as held:
         team.require_shareable(recipe.batch_size)
         if tensorboard and team.leads:
             require_tensorboard()
-        beginning = Beginning(run, recipe, held, resume=resume, force=force) if team.leads else None
+        beginning = Beginning(run, recipe, held, resume=resume, force=force, checked=checked) if team.leads else None
         settings = recipe.model_dump(exclude=SETTINGS_THAT_LEAVE_WEIGHTS_ALONE)
         team.require_same(settings | {"device": processor.type}, SAME_EVERYWHERE)
 

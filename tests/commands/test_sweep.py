@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from dgdeploy.data.run_images import read_run_images
 from dgdeploy.evaluation.accuracy import evaluate
 from dgdeploy.runtime import Classifier
 from dgdeploy.runtime.device import find_driver
@@ -171,6 +172,20 @@ def test_copies_of_a_source_do_not_count_in_a_target(cli, workspace, called):
     assert (status, ink["count"], ink["left_out"]) == (0, 12, 12)
     status, _, stderr = cli(*INK.replace("ink", "twin").split(), "--out", "new")
     assert (status, "already seen twin" in stderr) == (1, True)
+
+
+def test_cells_that_an_older_release_planned_get_its_split_until_they_are_forced(cli, workspace, called):
+    file = workspace / "out/a/plan.json"
+    plan = json.loads(file.read_text())
+    del plan["splits"][0]["unchecked_seeds"]
+    file.write_text(json.dumps(plan | {"format_version": 2}))
+    shutil.rmtree(workspace / "out/a/without-ink/seed-1")
+
+    def checked(*options):
+        assert cli(*INK.split(), "--seeds", 3, *options).status == 0
+        return [read_run_images(workspace / f"out/a/without-ink/seed-{seed}").checked for seed in (1, 2)]
+
+    assert (checked(), checked("--force")) == ([False, True], [True, True])
 
 
 def test_weights_that_have_seen_the_target_are_refused(cli, workspace):

@@ -42,4 +42,4 @@ def admit(folder: SweepFolder, request: Request, *, force: bool) -> None:
         for each in outdated:
             each.forget_plan()
         for plan in request.plans:
-            folder.of(plan.recipe).add(plan, request.recipes[plan.recipe])
+            folder.of(plan.recipe).add(plan, request.recipes[plan.recipe], force=force)

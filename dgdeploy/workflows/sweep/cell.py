@@ -54,6 +54,10 @@ class Cell:
     def name(self) -> str:
         return "/".join(self.run.parts[-3:])
 
+    @property
+    def checked(self) -> bool:
+        return self.folder.is_checked(self.split, self.recipe.seed)
+
 
 def run_cell(cell: Cell, device: str = "auto") -> Score:
     """Do whatever the cell still lacks. It is safe to call again, and from several processes at once."""
@@ -86,6 +90,7 @@ def _train(cell: Cell, device: str) -> TrainingResult:
             device=device,
             resume=begun,
             force=not begun,
+            checked=cell.checked,
         )
     except NearChanceError as error:  # a table without its bad runs would flatter the recipe
         log.warning("%s", error.cause)

@@ -27,12 +27,13 @@ START_AGAIN = "Choose another --out, or pass --force to drop that recipe's resul
 class PlannedSplit(Record):
     split: DomainSplit
     seeds: int = Field(ge=1, le=MOST_SEEDS)
+    unchecked_seeds: int = 0  # the first so many were planned before copies and labels were checked
 
 
 class Plan(Record):
     """What has been asked of one recipe. All its cells share the settings in the recipe.toml beside this."""
 
-    format_version: int = 2
+    format_version: int = 3
     recipe: str
     built_in: bool
     overrides: dict[str, str]  # settings that differ from the named recipe's
@@ -44,13 +45,14 @@ class Plan(Record):
     def changed_domains(self, other: "Plan") -> list[str]:
         return [name for name, digest in self.digests.items() if other.digests.get(name, digest) != digest]
 
-    def joined(self, later: "Plan") -> "Plan":
+    def joined(self, later: "Plan", *, force: bool) -> "Plan":
         splits = {planned.split.name: planned for planned in self.splits}
         for new in later.splits:
             old = splits.get(new.split.name, new)
             targets = list(dict.fromkeys(old.split.targets + new.split.targets))
             split = new.split.model_copy(update={"targets": targets})
-            splits[split.name] = PlannedSplit(split=split, seeds=max(old.seeds, new.seeds))
+            unchecked = 0 if force else old.unchecked_seeds
+            splits[split.name] = PlannedSplit(split=split, seeds=max(old.seeds, new.seeds), unchecked_seeds=unchecked)
         return later.model_copy(update={"digests": self.digests | later.digests, "splits": list(splits.values())})
 
 
@@ -68,9 +70,10 @@ class RecipeFolder:
         file = self.path / PLAN
         return parse_stored(Plan, read_stored_text(file), file) if file.exists() else None
 
-    def planned_targets(self, split: DomainSplit) -> list[str]:
+    def is_checked(self, split: DomainSplit, seed: int) -> bool:
+        """False for a cell that an older release planned, which gets the validation split that it would have had."""
         planned = plan.splits if (plan := self.plan()) else []
-        return [name for each in planned if each.split.name == split.name for name in each.split.targets]
+        return not any(each.split.name == split.name and seed < each.unchecked_seeds for each in planned)
 
     def require_same_recipe(self, recipe: Recipe) -> None:
         try:
@@ -102,9 +105,9 @@ class RecipeFolder:
     def forget_plan(self) -> None:
         (self.path / PLAN).unlink(missing_ok=True)
 
-    def add(self, plan: Plan, recipe: Recipe) -> None:
+    def add(self, plan: Plan, recipe: Recipe, *, force: bool) -> None:
         if stored := self.plan():
-            plan = stored.joined(plan)
+            plan = stored.joined(plan, force=force)
         else:
             write_text(self.path / RECIPE, recipe.to_toml())
             (self.path / WEIGHTS_DIGEST).unlink(missing_ok=True)

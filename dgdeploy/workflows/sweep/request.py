@@ -17,7 +17,7 @@ from dgdeploy.training.images.split import split_data
 from dgdeploy.training.inheritance import inherited_by
 from dgdeploy.training.model import checked_network
 from dgdeploy.training.recipe import built_in_recipes
-from dgdeploy.training.storage.run_folder import RESULT, SETTINGS_OF_SPEED, STATE
+from dgdeploy.training.storage.run_folder import SETTINGS_OF_SPEED
 from dgdeploy.workflows.sweep.cell import Cell
 from dgdeploy.workflows.sweep.folder import MOST_SEEDS, Plan, PlannedSplit, SweepFolder
 from dgdeploy.workflows.sweep.splits import DomainSplit, choose_splits
@@ -85,19 +85,12 @@ def read_request(
 
 
 def require_trainable(cells: Sequence[Cell], *, force: bool) -> None:
-    """Make the checks of `train` and `eval`, once for each split and each recipe. This also downloads weights.
-
-    What has been admitted or begun is not checked again, so that a sweep which an older release began goes on.
-    """
-    cells = [cell for cell in cells if force or not any((cell.run / name).exists() for name in (STATE, RESULT))]
-    for cell in {cell.split.name: cell for cell in cells}.values():
-        split = split_data(cell.data, cell.recipe, sources=cell.split.sources, layout=cell.layout)
-        if not cell.recipe.trust_labels:
-            targets = set(cell.split.targets).difference(() if force else cell.folder.planned_targets(cell.split))
-            scored = (sample for sample in split.held_out if sample.domain in targets)
-            require_known(
-                scored, split.classes, "To score only the classes that the sources have, pass --trust-labels."
-            )
+    """Make the checks of `train` and `eval`, once for each split and each recipe. This also downloads weights."""
+    for (_, checked), cell in {(cell.split.name, force or cell.checked): cell for cell in cells}.items():
+        split = split_data(cell.data, cell.recipe, sources=cell.split.sources, layout=cell.layout, checked=checked)
+        if checked and not cell.recipe.trust_labels:
+            scored = (sample for sample in split.held_out if sample.domain in cell.split.targets)
+            require_known(scored, split.classes, "To score only the classes that it has, pass --trust-labels.")
     for path, cell in {cell.folder.path: cell for cell in cells}.items():
         inherited = inherited_by(cell.recipe)
         targets = {name for other in cells if other.folder.path == path for name in other.split.targets}

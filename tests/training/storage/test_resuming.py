@@ -13,8 +13,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from dgdeploy.errors import CheckFailedError, DgdeployError
-from dgdeploy.training import loop
-from dgdeploy.training.beginning import Origin
+from dgdeploy.training import loop, train
 from dgdeploy.training.storage.run_folder import RunFolder
 from tests.image_files import forms
 from tests.images import snapshot
@@ -65,7 +64,7 @@ def test_a_run_that_began_with_copies_on_both_sides_keeps_its_split(tiny_data, t
     for file in list(data.glob("day/*/*")):
         shutil.copy(file, file.with_stem(f"{file.stem}b"))
     (data / "day/bars").rename(data / "day/NaN")
-    with mock.patch("dgdeploy.training.beginning.Origin", partial(Origin, checked=False)):
+    with mock.patch("tests.training.runs.train", partial(train, checked=False)):
         run = train_until(3, data, tmp_path / "run")
     stored = json.loads((run / "images.json").read_text())
     assert stored["digest"] == "535c244b7567e666440f8385390cd05a02510cf580d1da5842bf0da67318b180"  # 0.3.0's
