@@ -153,7 +153,8 @@ def require_trainable(split: Split) -> None:
     if not split.validation:
         raise DgdeployError(
             "There are no images to validate on",
-            "Add images or groups to each class, or pass --val. Those that `weights` was trained on cannot serve.",
+            "Add images or groups to each class, or pass --val. Copies count as one image, and those that the "
+            "starting weights were trained on cannot validate.",
         )
     if unknown := in_order({sample.label for sample in split.validation}.difference(classes)):
         raise DgdeployError(
