@@ -20,7 +20,7 @@ def evaluate(
     domain: options.Domains = None,
     layout: options.DataLayout = None,
     skip_unknown_classes: Annotated[
-        bool, typer.Option("--skip-unknown-classes", help="Leave out images of classes that the model lacks.")
+        bool, typer.Option("--skip-unknown-classes", help="Leave out images of classes that a model lacks.")
     ] = False,
     include_training_images: Annotated[
         bool, typer.Option("--include-training-images", help="Also score the images that the model was trained on.")
