@@ -1,7 +1,6 @@
 """The networks that are timed, and their exports. Time does not depend on the weights, so they are random."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
@@ -10,12 +9,10 @@ from benchmarks.images import CLASSES, labelled_images
 from benchmarks.plan import Network
 from dgdeploy.choices import Lowering, Precision
 from dgdeploy.export import Preprocessing, export_classifier
-from dgdeploy.nn import create_model
+from dgdeploy.workflows.doctor.networks import untrained
 
 CHECKED_IMAGES = 28
 VALIDATION_IMAGES = 70
-RESIDUAL_GAIN = 0.1
-HEAD_BIAS = 6
 
 
 def preprocessing(network: Network) -> Preprocessing:
@@ -31,14 +28,7 @@ def preprocessing(network: Network) -> Preprocessing:
 def build(network: Network, norm: str = "dac-sc") -> nn.Module:
     """The same weights at every call."""
     torch.manual_seed(0)
-    model: Any = create_model(network.backbone, norm, len(CLASSES))
-    for layer in model.modules():
-        # timm starts each residual branch at zero, which a runtime could skip.
-        if isinstance(layer, nn.BatchNorm2d) and not layer.weight.any():
-            nn.init.constant_(layer.weight, RESIDUAL_GAIN)
-    # Random logits lie so close that INT8 would change labels, and keep layers in float that a trained model does not.
-    model.get_classifier().bias.data = torch.linspace(-1, 1, len(CLASSES)) * HEAD_BIAS
-    return model.eval()
+    return untrained(network.backbone, norm, len(CLASSES))
 
 
 def exported(

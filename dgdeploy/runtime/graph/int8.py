@@ -26,7 +26,7 @@ def fit_to_gpu(model: onnx.ModelProto) -> bool:
     if not (unrounded or any(is_marked(node, HALF_ON_GPU) for node in graph.node)):
         return False
     bypass(graph, unrounded)
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
     for node in graph.node:
         nodes += _in_half(node) if is_marked(node, HALF_ON_GPU) else [node]
     replace_nodes(graph, nodes)
