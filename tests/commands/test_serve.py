@@ -3,6 +3,7 @@ import socket
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 
 from benchmarks.http_load import form, head, post
@@ -75,6 +76,15 @@ def test_a_missing_extra_is_named(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     done = cli("serve", EXPORT, "--port", 0)
     assert done.status == 2 and "[serve] extra (uvicorn not installed)" in done.stderr
+
+
+def test_a_model_that_would_mix_clients_images_is_not_served(cli, tmp_path):
+    model = onnx.load(colour_model(tmp_path / "m.onnx"))
+    model.graph.node[-1].CopyFrom(onnx.helper.make_node("Softmax", ["logits"], ["features"], axis=0))
+    model.graph.output[1].type.tensor_type.shape.dim[1].dim_value = 3
+    onnx.save(model, tmp_path / "m.onnx")
+    done = cli("serve", tmp_path / "m.onnx", "--port", 0, "--device", "cpu")
+    assert done.status == 2 and "depends on the other rows" in done.stderr
 
 
 def test_only_a_classifier_is_served(cli, tmp_path):

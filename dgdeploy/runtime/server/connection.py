@@ -6,6 +6,7 @@ So it is held from both sides, through two standard interfaces: asyncio's below 
 import asyncio
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, cast
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -105,8 +106,9 @@ class ReportProgress:
             elif more_body and not message.get("more_body"):
                 # The rest of a refused body is read and dropped here, or it would count as the next request's head.
                 await send({**message, "more_body": True})
-                while more_body:
-                    await receive_noting_progress()
+                with suppress(asyncio.TimeoutError):  # a client that stalls must not hold up a shutdown
+                    while more_body:
+                        await asyncio.wait_for(receive_noting_progress(), loop.limits.pause_seconds)
                 message = {"type": "http.response.body"}
             await send(message)
 

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import TensorSpec
 from dgdeploy.runtime.classifier import Classifier
+from dgdeploy.runtime.rows import row_mixing
 from dgdeploy.runtime.server.limits import Limits, Refusal
 from dgdeploy.runtime.triton.config import DATATYPES, VERSION, model_config, model_name, wire_shape
 
@@ -16,6 +18,11 @@ class ServedModel:
         session, size = classifier.session, classifier.info.preprocessing
         self.name, self.classes, self.input = model_name(session.path or Path()), classifier.classes, session.inputs[0]
         self.file_name = (session.path or Path()).absolute().name
+        if why := row_mixing(session):  # a batch holds the images of several clients
+            raise DgdeployError(
+                f"{session.path} cannot be served, since {why}",
+                "Take the step that mixes images out of the model, and export it again.",
+            )
         session.backend.warm_up()
         # This also finds a model that cannot run before any client does.
         outputs = classifier.run(np.zeros((1, size.height, size.width, 3), np.uint8))

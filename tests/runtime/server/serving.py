@@ -28,7 +28,7 @@ TEMPERATURE = 0.5
 PATIENCE = 120
 
 
-def colour_model(path, *, takes_floats=False):
+def colour_model(path, *, takes_floats=False, **info):
     """Its logits are an image's mean red, green and blue, from 0 to 1. Its features are those, twice."""
     if takes_floats:
         images, steps, axes = "float[N, 3, 4, 6]", "scaled = Identity(images)", [2, 3]
@@ -40,8 +40,8 @@ def colour_model(path, *, takes_floats=False):
         features = Concat<axis = 1>(logits, logits)
     }}"""
     model = onnx.load(graphs.save(path, text, full=np.array(255, np.float32), axes=np.array(axes)))
-    info = ClassifierInfo(classes=CLASSES, preprocessing=PREPROCESSING, temperature=TEMPERATURE)
-    manifest = Manifest(kind="classifier", versions={}, classifier=info)
+    described = ClassifierInfo(classes=CLASSES, preprocessing=PREPROCESSING, temperature=TEMPERATURE, **info)
+    manifest = Manifest(kind="classifier", versions={}, classifier=described)
     onnx.helper.set_model_props(model, {ONNX_METADATA_KEY: manifest.model_dump_json()})
     onnx.save(model, path)
     return path

@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from benchmarks.http_load import form
 from dgdeploy.runtime.server import batcher
 from dgdeploy.runtime.server.limits import Limits, Refusal
 from dgdeploy.runtime.server.uploads import Upload
-from tests.runtime.server.serving import CLASSES, png, probabilities, serving
+from tests.runtime.server.serving import CLASSES, TEMPERATURE, colour_model, png, probabilities, serving
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "format-2"
 RED, GREEN = (250, 90, 10), (0, 200, 100)
@@ -25,6 +26,14 @@ def test_each_file_gets_its_calibrated_labels_and_a_bad_one_fails_alone(server, 
     for failed, words in ((text, "Not an image"), (cut, "Cannot be read")):
         assert (failed["label"], failed["confidence"], failed["top"]) == (None, None, [])
         assert failed["error"].startswith(words)
+
+
+def test_a_sigmoid_gives_each_class_its_own_confidence(tmp_path):
+    with serving(colour_model(tmp_path / "m.onnx", activation="sigmoid")) as server:
+        answer = server.classify(png(RED), params={"top_k": 3}).json()
+    expected = [1 / (1 + math.exp(-value / 255 / TEMPERATURE)) for value in RED]
+    assert [one["confidence"] for one in answer["predictions"][0]["top"]] == pytest.approx(expected, abs=1e-6)
+    assert answer["model"] == "m.onnx"
 
 
 @pytest.mark.parametrize(("asked", "count"), [({}, 1), ({"top_k": 50}, 3)])

@@ -132,6 +132,16 @@ def test_a_client_that_sends_all_of_a_refused_body_reads_why_and_keeps_its_conne
         assert answer_on(connection)[0] == 200
 
 
+def test_a_refused_client_that_stalls_does_not_hold_up_a_shutdown(colours):
+    with socket.socket() as connection:
+        connection.settimeout(PATIENCE)
+        with serving(colours, body_bytes=10, pause_seconds=0.05, idle_seconds=10**6) as server:
+            connection.connect(("127.0.0.1", server.port))
+            connection.sendall(ONE.removesuffix(BODY))
+            assert answer_on(connection)[0] == 413
+        assert is_closed(connection)
+
+
 def test_a_request_that_waits_for_the_model_is_not_idle(colours):
     with serving(colours, idle_seconds=0.5) as server:
         with server.paused():
