@@ -74,7 +74,7 @@ def test_a_forced_sweep_that_was_killed_before_its_new_plan_carries_on(cli, work
 def die_before_the_plan():
     from dgdeploy.workflows.sweep.folder import RecipeFolder
 
-    RecipeFolder.add = lambda *_: signal.raise_signal(signal.SIGKILL)
+    RecipeFolder.add = lambda *_, **__: signal.raise_signal(signal.SIGKILL)
 
 
 def test_changed_weights_are_never_mixed_in(cli, workspace):
@@ -113,7 +113,7 @@ def places_in(value):
 def test_a_damaged_folder_is_refused_by_name_or_still_prints(cli, workspace, monkeypatch):
     cli(*SWEEP, "--recipe", shutil.copy("a.toml", "b.toml"))
     monkeypatch.setattr(pool.Worker, "call", lambda *_: "not run")
-    monkeypatch.setattr("dgdeploy.workflows.sweep.run.require_trainable", lambda _: None)
+    monkeypatch.setattr("dgdeploy.workflows.sweep.run.require_trainable", lambda *_, **__: None)
     files = [Path("out/a/plan.json"), Path("out/b/plan.json"), RUN / "score.json", Path("out/a/recipe.toml")]
     sound, draw, refused = {file: file.read_bytes() for file in files}, random.Random(0), 0
     for attempt in range(ATTEMPTS):
