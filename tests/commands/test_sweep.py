@@ -266,4 +266,4 @@ def test_every_gpu_gets_a_worker(cli, workspace):
     status, _, stderr = cli(*INK.split(), "--out", "gpus", "--seeds", count, "--device", "cuda")
     assert status == 0
     assert ", ".join(f"cuda:{index}" for index in range(count)) in stderr
-    assert stderr.count("on cuda:0, from step 0") == count
+    assert stderr.count(" on cuda:0 in ") == count
