@@ -10,6 +10,7 @@ it, the first uses them without changing that environment. This file imports not
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -21,7 +22,7 @@ from xml.etree import ElementTree
 from checks.shell import ROOT, require, run
 
 REPORT, WHEELS = ROOT / "gpu-check.json", ROOT / ".wheels"
-# What an image made for PyTorch tends to lack, or to have in too old a release. They come to about 15 MB.
+# What an image made for PyTorch tends to lack, or to have in too old a release. They come to about 12 MB.
 SMALL_PACKAGES = (
     *("pydantic", "pydantic-core", "annotated-types", "typing-inspection", "typing-extensions"),
     *("typer", "annotated-doc", "onnx-ir", "timm", "pillow-heif", "tifffile", "tomli-w"),
@@ -70,7 +71,7 @@ def check(scratch: Path) -> bool:
     try:
         resolve_device("cuda")
     except DgdeployError as error:
-        sys.exit(f"Skipped every check. {error.cause}.")
+        sys.exit(f"Skipped every check. {error.cause.replace('--device cuda', 'This')}.")
     doctor = self_test(scratch / "doctor.json")
     findings = [Finding(**finding) for finding in doctor["findings"]]
     Diagnosis(findings, doctor["versions"]).write_report(REPORT)  # in case the tests are cut short
@@ -114,10 +115,14 @@ def gpu_tests(results: Path) -> list[tuple[str, str, str]]:
 
 
 def _outcome(test: ElementTree.Element) -> tuple[str, str, str]:
-    name = f"{test.get('classname')}.{test.get('name')}"
+    name = f"{test.get('classname')}.{test.get('name')}".lstrip(".")
     for tag, state in (("failure", "problem"), ("error", "problem"), ("skipped", "skipped")):
-        if (entry := test.find(tag)) is not None:
-            return name, state, entry.get("message", "").partition("\n")[0]
+        if (entry := test.find(tag)) is None:
+            continue
+        missing = re.search(r"No module named '(\w+)'", entry.text or "")
+        if missing and entry.get("message", "").startswith("collection"):
+            return name, "skipped", f"a file of tests needs {missing[1]}"
+        return name, state, entry.get("message", "").partition("\n")[0]
     return name, "ok", "passed"
 
 

@@ -132,7 +132,7 @@ def worst_error(session: Session, inputs: np.ndarray, expected: np.ndarray) -> f
     """The worst row's error, as a share of how much rows differ. So a row that belongs to another input is about 1."""
     batches = np.split(inputs, np.cumsum(BATCHES[:-1]))
     actual = np.concatenate([next(iter(session.run({session.inputs[0].name: rows}).values())) for rows in batches])
-    if actual.shape != expected.shape:
+    if actual.shape != expected.shape or not np.isfinite(actual).all():
         return np.inf
     row_errors = np.square(actual - expected).reshape(len(inputs), -1).mean(1)
     return float(np.sqrt(row_errors.max() / expected.var(0).mean()))
@@ -143,7 +143,7 @@ def _compare(case: Case, backend: str, device: str, models: Models) -> str:
         error = worst_error(session, *models.reference(case))
     allowed = TOLERANCE["fp16" if case.tf32 else case.precision]
     result = f"off by {error:.1e} on {device}, where {allowed:.0e} is allowed"
-    if not error <= allowed:  # written so that NaN fails
+    if error > allowed:
         raise CheckFailedError(f"Its outputs are {result}", UNRELIABLE)
     return result
 

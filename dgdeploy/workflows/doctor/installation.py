@@ -35,10 +35,8 @@ def machine_findings(device: str) -> list[Finding]:
 
 def versions() -> dict[str, str]:
     """Of the installed packages that a result or a speed can depend on."""
-    installed = {
-        (package.name or "").lower().replace("_", "-"): package.version for package in metadata.distributions()
-    }
-    return {name: version for name, version in sorted(installed.items()) if name.startswith(REPORTED_PACKAGES)}
+    names = {(package.name or "").lower().replace("_", "-") for package in metadata.distributions()}
+    return {name: metadata.version(name) for name in sorted(names) if name.startswith(REPORTED_PACKAGES)}
 
 
 def commands_for_cuda_12(findings: list[Finding]) -> list[str]:
