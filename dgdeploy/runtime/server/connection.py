@@ -45,7 +45,7 @@ class Connection(asyncio.Protocol):
         self._ends = tuple((transport.get_extra_info(end) or ())[:2] for end in ("peername", "sockname"))
         self._loop.connections[self._ends] = self
         self.start_idle_timer()
-        self._http.connection_made(transport)
+        self._http.connection_made(cast(asyncio.Transport, QuietTransport(self._transport)))
 
     def data_received(self, data: bytes) -> None:
         self.allowed_bytes -= len(data)
@@ -74,6 +74,20 @@ class Connection(asyncio.Protocol):
     def _abort_if_over(self) -> None:
         if self.allowed_bytes < 0:
             self._transport.abort()
+
+
+class QuietTransport:
+    """Drops what is written once the client has gone, as asyncio's own transports do. Those of uvloop raise."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+
+    def write(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class ReportProgress:

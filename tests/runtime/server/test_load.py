@@ -142,6 +142,15 @@ def test_a_refused_client_that_stalls_does_not_hold_up_a_shutdown(colours):
         assert is_closed(connection)
 
 
+def test_a_client_that_leaves_with_a_second_request_queued_is_not_the_logs_news(colours, caplog):
+    with serving(colours) as server, server.paused():
+        connection = server.send(ONE + ONE)
+        wait_until(lambda: server.batches)
+        connection.close()
+        assert server.http.get("/v2/health/live").is_success  # by now the server has seen it go
+    assert not [record for record in caplog.records if record.levelname in ("WARNING", "ERROR")]
+
+
 def test_a_request_that_waits_for_the_model_is_not_idle(colours):
     with serving(colours, idle_seconds=0.5) as server:
         with server.paused():
