@@ -4,22 +4,37 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 
 from dgdeploy.data.patterns import generated_images
-from dgdeploy.data.run_images import read_run_images
+from dgdeploy.data.pixels import load_pixels
+from dgdeploy.data.run_images import RunImages, read_run_images
 from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import Manifest, parse_stored
-from dgdeploy.runtime import Classifier
+from dgdeploy.runtime import Classifier, Session
 from dgdeploy.runtime.artifact import open_artifact
+from dgdeploy.runtime.prediction.journal import Job
 from dgdeploy.runtime.probe import check_probe
 from dgdeploy.runtime.stored.engine_record import EngineRecord, read_record
 from dgdeploy.training import load_recipe
+from dgdeploy.training.storage.records import History, TrainingResult, Validation
 from dgdeploy.training.storage.run_folder import RunFolder
+from dgdeploy.workflows.sweep.cell import Score
+from dgdeploy.workflows.sweep.folder import Plan
 
 FOLDERS = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
+RECORD_FILES = {
+    Manifest: "run/manifest.json",
+    RunImages: "run/images.json",
+    TrainingResult: "run/result.json",
+    Validation: "run/metrics.jsonl",
+    EngineRecord: "int8.engine.json",
+    **{record: f"records/{record.__name__}.json" for record in (History, Plan, Score, Job)},
+}
 
 every_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: path.name)
 
@@ -84,3 +99,35 @@ def test_stored_statistics_give_the_same_shift():
         check = classifier.shift_check()
         list(classifier.predict(generated_images(32, 32, 32), shift=check))
     assert vars(check.result()) == pytest.approx(expected, abs=1e-3)
+
+
+def stored_fields(folder, record):
+    text = (folder / RECORD_FILES[record]).read_text()
+    return json.loads(text.splitlines()[0] if record is Validation else text)
+
+
+@pytest.mark.parametrize("record", RECORD_FILES, ids=lambda record: record.__name__)
+def test_each_record_opens_in_every_version_and_cannot_change_without_a_new_one(record):
+    for folder in FOLDERS[1:]:
+        assert parse_stored(record, json.dumps(stored_fields(folder, record)), folder).format_version == latest(record)
+    fields = stored_fields(FOLDERS[-1], record)
+    assert fields["format_version"] == latest(record), "Add a folder of fixtures for the new version."
+    assert parse_stored(record, json.dumps(fields), "fixture").model_dump(mode="json") == fields
+    with pytest.raises(DgdeployError, match=f"has format {latest(record) + 1}.*reads up to {latest(record)}"):
+        parse_stored(record, json.dumps(fields | {"format_version": latest(record) + 1}), "newer")
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_an_older_custom_op_export_gives_its_stored_outputs(backend):
+    with Session.load(FOLDERS[1] / "custom-op.onnx", backend, "cpu") as session:
+        assert session.manifest.export.probe
+        check_probe(session)
+
+
+def test_a_stored_crop_keeps_its_pixels():
+    fields = stored_fields(FOLDERS[1], Manifest)
+    fields["classifier"]["preprocessing"] |= {"resize": "center-crop", "crop_fraction": 0.875}
+    preprocessing = parse_stored(Manifest, json.dumps(fields), "fixture").classifier.preprocessing
+    image = Image.fromarray(generated_images(1, 64, 96)[0])
+    expected = image.resize((32, 32), Image.Resampling.BILINEAR, box=(20, 4, 76, 60))
+    np.testing.assert_array_equal(load_pixels(image, preprocessing), expected)
