@@ -3,12 +3,12 @@
 import copy
 import io
 import logging
-import sys
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import torch
@@ -18,26 +18,14 @@ from torch.export.graph_signature import InputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
 from dgdeploy.errors import DgdeployError, first_line
+from dgdeploy.export.batches import batch_range, traced_conditions
+from dgdeploy.export.copies import inference_copy as inference_copy
 from dgdeploy.export.origins import source_line
 from dgdeploy.export.rehearsal import Readings, Replay, agreed, rehearse
 from dgdeploy.export.tracing_aids import is_dynamic, traceable_libraries
 
 # PyTorch fixes a size that it finds equal to some other size or stride, so the one that it sees is unusual.
 TRACING_BATCH = 11
-
-
-def inference_copy(module: nn.Module) -> nn.Module:
-    """A copy on the CPU, in evaluation mode."""
-    # deepcopy refuses tensors that are part of an autograd graph, such as those that weight_norm leaves behind.
-    attributes = [value for child in module.modules() for value in vars(child).values()]
-    memo: dict[int, Any] = {id(x): x.detach().clone() for x in attributes if isinstance(x, Tensor) and not x.is_leaf}
-    try:
-        return copy.deepcopy(module, memo).cpu().eval()
-    except Exception as error:  # whatever the copying of some attribute raises
-        raise DgdeployError(
-            f"The model cannot be copied ({first_line(error)})",
-            "Remove the attribute that cannot, or export a .pt2 program of the model.",
-        ) from error
 
 
 def tensors_in(arguments: Any) -> list[Tensor]:
@@ -71,35 +59,36 @@ def batched_inputs(program: ExportedProgram) -> list[bool]:
     return [example.ndim > 0 and is_dynamic(example.shape[0]) for example in examples.values()]
 
 
-def batch_limits(program: ExportedProgram) -> tuple[int, int | None]:
-    """The least and the greatest batch for which tracing vouches, where the model compares its size with a number."""
-    sizes = [x.shape[0] for x in input_examples(program).values() if x.ndim and is_dynamic(x.shape[0])]
-    bounds = [bound for symbol, bound in program.range_constraints.items() if str(symbol) in map(str, sizes)]
-    least = max((int(bound.lower) for bound in bounds), default=1)
-    greatest = min((int(bound.upper) for bound in bounds if bound.upper < sys.maxsize), default=None)
-    return (least if least > 2 else 1), greatest  # tracing assumes at least 2 of every model
+def example_batch(arguments: Any, batched: Sequence[bool]) -> int:
+    return len(tensors_in(arguments)[batched.index(True)])
+
+
+def with_batch(arguments: Any, batched: Sequence[bool], size: int) -> Any:
+    """The same arguments as new tensors on the CPU, with the rows of the batch repeated or cut to `size`."""
+    tensors = []
+    for tensor, has_batch in zip(tensors_in(arguments), batched, strict=True):
+        tensor = tensor.detach().cpu()
+        if has_batch:
+            tensor = tensor[torch.arange(size) % len(tensor)]
+        tensors.append(tensor.clone(memory_format=torch.contiguous_format))
+    return with_tensors(arguments, tensors)
 
 
 def trace(
     module: nn.Module,
     arguments: tuple[Any, ...],
     batched: Sequence[bool],
-    batch: int | None = TRACING_BATCH,
+    batch: int = TRACING_BATCH,
     readings: Readings | None = None,
 ) -> ExportedProgram:
-    """An input that is marked as batched stays dynamic if the model lets it. `batch=None` keeps its size."""
+    """An input that is marked as batched stays dynamic if the model lets it."""
     shapes, replay = ShapesCollection(), Replay(readings or {})
-    tensors = []
-    for tensor, has_batch in zip(tensors_in(arguments), batched, strict=True):
-        tensor = tensor.detach().cpu()  # a new object, or tracing would take a repeated example for one input
-        if has_batch:  # tracing takes a size of 1 to be fixed
-            tensor = tensor[torch.arange(batch or max(len(tensor), 2)) % len(tensor)]
-        tensors.append(tensor.clone(memory_format=torch.contiguous_format))
-        if has_batch:
-            shapes[tensors[-1]] = {0: Dim.AUTO}
+    arguments = with_batch(arguments, batched, max(batch, 2))  # tracing takes a size of 1 to be fixed
+    for tensor in compress(tensors_in(arguments), batched):
+        shapes[tensor] = {0: Dim.AUTO}
     try:
         with torch.no_grad(), traceable_libraries(replay.files_calling_len), replay:
-            return torch.export.export(module, with_tensors(arguments, tensors), dynamic_shapes=shapes, strict=False)
+            return torch.export.export(module, arguments, dynamic_shapes=shapes, strict=False)
     except DgdeployError:
         raise
     except Exception as error:  # the model's own code runs here
@@ -110,20 +99,31 @@ def trace(
         ) from error
 
 
-def trace_model(module: nn.Module, arguments: tuple[Any, ...], *, dynamic_batch: bool) -> ExportedProgram:
-    """The batch is the first axis of the first tensor, and of every other whose first axis has the same size."""
+def trace_model(
+    module: nn.Module, arguments: tuple[Any, ...], *, dynamic_batch: bool
+) -> tuple[ExportedProgram, list[str]]:
+    """The program, and the lines of the model's own checks that it leaves out.
+
+    The batch is the first axis of the first tensor, and of every other whose first axis has the same size.
+    """
     tensors = tensors_in(arguments)
-    size = next((len(tensor) for tensor in tensors if tensor.ndim), None)
+    size = next((len(tensor) for tensor in tensors if tensor.ndim), 1)
     wanted = [dynamic_batch and tensor.ndim > 0 and len(tensor) == size for tensor in tensors]
-    readings = _rehearsed(module, arguments, [False] * len(tensors))
+    readings, checks = _rehearsed(module, with_batch(arguments, wanted, size))
     if not any(wanted):
-        return trace(module, arguments, wanted, readings=readings)
+        return trace(module, arguments, wanted, readings=readings), checks
     if readings:  # what changes with the size of the batch is no constant
-        readings = agreed(readings, _rehearsed(module, arguments, wanted))
-    with suppress(DgdeployError):
-        if batched_inputs(program := trace(module, arguments, wanted, readings=readings)) == wanted:
-            return program
-    program = trace(module, arguments, wanted, None, readings)  # some first axis only looked like the batch
+        readings = agreed(readings, _rehearsed(module, with_batch(arguments, wanted, 2 * size))[0])
+
+    def traced(batched: list[bool]) -> ExportedProgram:
+        with suppress(DgdeployError):
+            program = trace(module, arguments, batched, readings=readings)
+            if batched_inputs(program) == batched and batch_range(traced_conditions(program), size):
+                return program
+        # Some first axis only looked like the batch, or the examples take another path than that batch did.
+        return trace(module, arguments, batched, size, readings)
+
+    program = traced(wanted)
     found = batched_inputs(program)
     if not found[wanted.index(True)]:
         raise DgdeployError(
@@ -131,14 +131,12 @@ def trace_model(module: nn.Module, arguments: tuple[Any, ...], *, dynamic_batch:
             "transform's length is static",
             "Keep the batch on the first axis and read it as x.shape[0], not as an int, or pass dynamic_batch=False.",
         )
-    return program if found == wanted else trace(module, arguments, found, readings=readings)
+    return program if found == wanted else traced(found), checks
 
 
-def _rehearsed(module: nn.Module, arguments: tuple[Any, ...], doubled: Sequence[bool]) -> Readings:
+def _rehearsed(module: nn.Module, arguments: tuple[Any, ...]) -> tuple[Readings, list[str]]:
     """A copy runs, so that what a model caches on itself does not depend on the rehearsal's batch."""
-    tensors = [tensor.detach().cpu() for tensor in tensors_in(arguments)]
-    tensors = [torch.cat([x, x]) if twice else x.clone() for x, twice in zip(tensors, doubled, strict=True)]
-    return rehearse(partial(inference_copy(module), *with_tensors(arguments, tensors)), tensors)
+    return rehearse(partial(copy.deepcopy(module), *arguments), tensors_in(arguments))
 
 
 def _where_fixed(program: ExportedProgram) -> str:

@@ -14,6 +14,7 @@ from torch.export import ExportedProgram
 
 from dgdeploy.errors import DgdeployError, first_line
 from dgdeploy.export.origins import ANNOTATION, Origin
+from dgdeploy.export.placement import widen_for_cuda
 
 OPSET = 18  # ONNX Runtime 1.23 lacks CUDA kernels for the later versions of Pad, Resize and AveragePool
 IR_VERSION = 10
@@ -22,6 +23,7 @@ FP32_MARK = "dgdeploy.fp32"
 # The one free-form field of a traced node that the exporter copies to the ONNX nodes that it becomes.
 CARRIER = "pkg.torch.onnx.stack_trace"
 MOST_FOLDED_ELEMENTS = 2**16
+NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
 def to_graph(program: ExportedProgram, input_names: Sequence[str], output_names: Sequence[str]) -> ir.Model:
@@ -40,6 +42,7 @@ def to_graph(program: ExportedProgram, input_names: Sequence[str], output_names:
     except RuntimeError as error:
         cause = f"ONNX Script cannot optimise the translated model ({first_line(list(_causes(error))[-1])[:160]})"
         raise DgdeployError(cause, "Export a fixed batch, or write that step with other operators.") from error
+    widen_for_cuda(model.graph)
     _label_nodes(model.graph)
     _name_boundary(model, input_names, output_names)
     return model
@@ -67,8 +70,8 @@ def _optimise(model: ir.Model) -> None:
         if producer and producer.op_type in ("Conv", "ConvTranspose", "Gemm") and CARRIER in producer.metadata_props:
             node.metadata_props[CARRIER] = producer.metadata_props[CARRIER]  # the fused node is named after this one
     onnxscript.optimizer.fold_constants(model, output_size_limit=MOST_FOLDED_ELEMENTS)
-    # The optimiser takes `x + 1e-8` for `x + 0`, and a spectrum with an empty bin then divides by zero.
-    hidden = {node: node.op_type for node in model.graph.all_nodes() if _adds_an_epsilon(node)}
+    # The optimiser takes `x + 1e-8` for `x + 0` and `x * (1 - 1e-6)` for `x * 1`, and such guards keep a model finite.
+    hidden = {node: node.op_type for node in model.graph.all_nodes() if _almost_does_nothing(node)}
     for node, op_type in hidden.items():
         node.op_type = f"Hidden{op_type}"
     onnxscript.optimizer.optimize(model, output_size_limit=MOST_FOLDED_ELEMENTS)
@@ -80,10 +83,12 @@ def _optimise(model: ir.Model) -> None:
     passes.OutputFixPass()(model)
 
 
-def _adds_an_epsilon(node: ir.Node) -> bool:
-    operands = filter(None, node.inputs) if node.op_type in ("Add", "Sub") else ()
+def _almost_does_nothing(node: ir.Node) -> bool:
+    operands = filter(None, node.inputs) if node.op_type in NEUTRAL else ()
     constants = [tensor for tensor in map(ir.convenience.get_const_tensor, operands) if tensor is not None]
-    return any(tensor.size == 1 and 0 < abs(tensor.numpy().item()) < 1e-6 for tensor in constants)
+    return any(
+        tensor.size == 1 and 0 < abs(tensor.numpy().item() - NEUTRAL[node.op_type]) < 1e-4 for tensor in constants
+    )
 
 
 def _label_nodes(graph: ir.Graph) -> None:
@@ -96,6 +101,7 @@ def _label_nodes(graph: ir.Graph) -> None:
         origin = origins[node] or Origin()
         node.name, node.doc_string = f"{origin.module}/{node.op_type}_{index}", None
         node.metadata_props.clear()
+        node.meta[ANNOTATION] = origin  # for messages; this is not written to the file
         if origin.fp32:
             node.metadata_props[FP32_MARK] = "1"
     holders: list[ir.Graph | ir.Value] = [graph, *graph.subgraphs(), *_values(graph)]

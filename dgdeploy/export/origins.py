@@ -82,8 +82,11 @@ def source_line(stack_trace: str) -> str:
     frames = [frame for frame in reversed(_FRAME.findall(stack_trace)) if is_model_code(frame[0])]
     if not frames:
         return ""
-    file, line, code = min(frames, key=lambda frame: "site-packages" in frame[0])
-    return f"{file}:{line}" + f" (`{code.strip()}`)" * bool(code.strip())
+    return quoted_line(*min(frames, key=lambda frame: "site-packages" in frame[0]))
+
+
+def quoted_line(file: str, line: int | str, code: str) -> str:
+    return f"{file}:{line} (`{code.strip()}`)" if code.strip() else f"{file}:{line}"
 
 
 def calling_line() -> tuple[str, int]:

@@ -23,7 +23,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from dgdeploy.export.origins import calling_line
+from dgdeploy.export.origins import calling_line, quoted_line
 
 READS = frozenset(
     {"item", "tolist", "numpy", "equal", "allclose", "__array__", "__bool__", "__float__", "__index__", "__int__"}
@@ -35,12 +35,14 @@ COMPLAINTS = frozenset({"print", "warn", "warning", "error", "info", "debug"})
 Readings = dict[tuple[str, int, str], list[Any]]
 
 
-def rehearse(run: Callable[[], Any], inputs: Iterable[Tensor]) -> Readings:
+def rehearse(run: Callable[[], Any], inputs: Iterable[Tensor]) -> tuple[Readings, list[str]]:
+    """The values that were read, and the line of each check on the data."""
     dependence = _Dependence(inputs)
     recorder = _Recorder(dependence)
     with suppress(Exception), torch.no_grad(), dependence, recorder:  # tracing meets the same error, and reports it
         run()
-    return {site: values for site, values in recorder.readings.items() if any(value is not None for value in values)}
+    known = {site: values for site, values in recorder.readings.items() if any(value is not None for value in values)}
+    return known, list(dict.fromkeys(recorder.checks))
 
 
 def agreed(first: Readings, second: Readings) -> Readings:
@@ -101,6 +103,7 @@ class _Recorder(TorchFunctionMode):
     def __init__(self, dependence: _Dependence) -> None:
         super().__init__()
         self.readings: Readings = defaultdict(list)
+        self.checks: list[str] = []
         self._dependence = dependence
         self._escaped = False  # an input's value has become a Python number, which cannot be followed
 
@@ -111,7 +114,10 @@ class _Recorder(TorchFunctionMode):
             self._dependence.add(result)  # no operator links `torch.tensor([x.max()])` to `x`
         if name in READS:
             file, line = calling_line()
-            known = self._is_constant(args) or line in _checking_lines(file)
+            known = self._is_constant(args)
+            if not known and line in _checking_lines(file):
+                known = True
+                self.checks.append(quoted_line(file, line, linecache.getline(file, line)))
             self._escaped |= not known
             # The tracer's own `tolist` calls `item` on each element.
             values = pytree.tree_leaves(result) if name == "tolist" else [copy(result)]

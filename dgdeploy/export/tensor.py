@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,17 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from dgdeploy.choices import Lowering, Precision
-from dgdeploy.errors import DgdeployError
+from dgdeploy.errors import CheckFailedError, DgdeployError
 from dgdeploy.evaluation.noise import noise_feeds
 from dgdeploy.evaluation.parity.report import ParityReport
 from dgdeploy.evaluation.parity.tensors import BATCH_SIZES, compare_tensors
 from dgdeploy.export import capture
+from dgdeploy.export.batches import BatchRange
+from dgdeploy.export.copies import inference_copy
+from dgdeploy.export.edge_cases import check_edge_cases, check_second_call, on_input
 from dgdeploy.export.publish import publish, require_publishable
 from dgdeploy.export.translate import Translation, as_real, translate
+from dgdeploy.files import reserving_outputs
 from dgdeploy.nn import FrequencyNorm
 from dgdeploy.runtime.backends.base import Tensors
 from dgdeploy.runtime.backends.pytorch.backend import TorchBackend
@@ -28,9 +33,8 @@ from dgdeploy.runtime.session import Session
 
 log = logging.getLogger(__name__)
 
-LARGEST_LIMIT_CROSSED = 256  # a larger batch may not fit in memory
 
-
+@reserving_outputs()
 def to_onnx(
     module: nn.Module | ExportedProgram,
     example_inputs: Sequence[Any] | Tensor,
@@ -53,11 +57,19 @@ def to_onnx(
     tensors = capture.tensors_in(arguments)
     if not tensors or not all(tensor.numel() for tensor in tensors):
         raise DgdeployError("The examples hold no tensor, or an empty one", "Pass a tuple of the model's inputs.")
-    translation = translate(module, arguments, lowering=lowering, dynamic_batch=dynamic_batch)
+    translated = partial(translate, module, arguments, lowering=lowering, dynamic_batch=dynamic_batch)
+    translation = translated()
     reference = ProgramModule(module) if isinstance(module, ExportedProgram) else FlatModule(module, arguments)
-    return _publish_checked(translation, reference, tensors, path, precision)
+    try:
+        return _publish_checked(translation, reference, tensors, path, precision)
+    except CheckFailedError as error:
+        if translation.lowering == "none" or on_input("constant") not in error.cause:
+            raise
+    log.info("The model magnifies rounding noise on a constant input, so every transform now gets exact zeros")
+    return _publish_checked(translated(exact_zeros=True), reference, tensors, path, precision)
 
 
+@reserving_outputs()
 def export_program(
     pt2_path: str | os.PathLike[str],
     path: str | os.PathLike[str],
@@ -78,7 +90,7 @@ class FlatModule(nn.Module):
 
     def __init__(self, module: nn.Module, arguments: tuple[Any, ...]) -> None:
         super().__init__()
-        self.module, self.arguments = capture.inference_copy(module), arguments
+        self.module, self.arguments = inference_copy(module), arguments
         for layer in self.module.modules():
             if isinstance(layer, FrequencyNorm):
                 layer.form = "fft"
@@ -107,14 +119,24 @@ def _publish_checked(
     specs = translation.inputs
     examples = {spec.name: as_real(tensor.detach().cpu()).numpy() for spec, tensor in zip(specs, tensors, strict=True)}
     with Session(TorchBackend(module, specs, [spec.name for spec in translation.outputs])) as reference:
-        # A program's limit was declared, and PyTorch refuses to run it any further.
-        limit = None if isinstance(module, ProgramModule) else translation.max_batch
-        batches = [examples, *_other_batches(reference, examples, limit)]
+        batches = [
+            examples,
+            *_other_batches(reference, examples, BatchRange(translation.min_batch, translation.max_batch)),
+        ]
+
+        def check(candidate: Session) -> ParityReport:
+            first = reference.run(examples)
+            report = compare_tensors(reference, candidate, batches)
+            check_second_call(report, reference, examples, first)
+            if report.passed:
+                check_edge_cases(report, reference, candidate, batches[1])
+            return report
+
         report = publish(
             translation,
             path,
             precision=precision,
-            check=lambda candidate: compare_tensors(reference, candidate, batches),
+            check=check,
             examples={spec.name: np.append(examples[spec.name], batches[-1][spec.name]) for spec in specs},
         )
     for tie in report.ties:
@@ -122,11 +144,8 @@ def _publish_checked(
     return report
 
 
-def _other_batches(reference: Session, examples: Tensors, limit: int | None) -> list[Tensors]:
-    """Fresh data at other batch sizes, since an example of zeros, or one size alone, would prove little.
-
-    One lies just beyond `limit`, where the model may take a path that was not traced.
-    """
+def _other_batches(reference: Session, examples: Tensors, taken: BatchRange) -> list[Tensors]:
+    """Fresh data at other batch sizes, since an example of zeros, or one size alone, would prove little."""
     specs = reference.inputs
     ranges = {name: (float(array.min()), float(array.max())) for name, array in examples.items()}
     for name, (low, high) in ranges.items():
@@ -136,8 +155,8 @@ def _other_batches(reference: Session, examples: Tensors, limit: int | None) -> 
             ranges[name] = low, low + 1
     given = batch_size(examples, specs)
     batches = []
-    sizes = [size for size in BATCH_SIZES if size != given][:2] if given else [1]
-    for size in [*sizes, limit + 1] if limit and limit <= LARGEST_LIMIT_CROSSED else sizes:
+    sizes = sorted({taken.nearest(size + taken.least - 1) for size in BATCH_SIZES} - {given}) if given else [1]
+    for size in sizes:
         fresh = noise_feeds(specs, ranges, size, seed=size)
         repeated = {
             spec.name: np.resize(examples[spec.name], fresh[spec.name].shape)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import fft, nn
 
-from dgdeploy.errors import CheckFailedError, DgdeployError
+from dgdeploy.errors import DgdeployError
 from dgdeploy.export.tensor import export_program, to_onnx
 from dgdeploy.runtime import Session
 from dgdeploy.runtime.build import build_engine
@@ -107,13 +107,6 @@ def test_a_transform_of_the_batch_axis_needs_a_fixed_batch(path):
         to_onnx(model, (X,), path)
     to_onnx(model, (X,), path, dynamic_batch=False)
     assert_close(run(path, x=X)["output"], model(X))
-
-
-@pytest.mark.parametrize(("limit", "batch"), [(1, 1), (32, 33)])
-def test_a_model_that_differs_at_another_batch_size_is_not_written(limit, batch, path):
-    with pytest.raises(CheckFailedError, match=f"at a batch of {batch}"):
-        to_onnx(Function(lambda x: x * 2 if x.shape[0] > limit else x), (X,), path)
-    assert not list(path.parent.iterdir())
 
 
 @pytest.mark.parametrize("batch", [None, 2])

@@ -33,7 +33,7 @@ def compare_tensors(
     """
     specs = _shared_inputs(reference, candidate)
     names = _matched([spec.name for spec in specs], [spec.name for spec in candidate.inputs])
-    precision: Precision = "fp16" if "fp16" in (reference.precision, candidate.precision) else "fp32"
+    precision: Precision = "fp16" if "fp16" in (reference.checked_as, candidate.checked_as) else "fp32"
     batches = feeds or _generated_batches(specs, names, reference, candidate)
     sizes = [batch_size(batch, specs) or len(np.atleast_1d(batch[specs[0].name])) for batch in batches]
     report = ParityReport(
@@ -142,5 +142,7 @@ def _generated_batches(specs: Sequence[TensorSpec], names: dict[str, str], *sess
         if session.manifest and session.manifest.export and session.manifest.export.probe:
             stored |= session.manifest.export.probe.ranges
     ranges = {name: stored[other] for name, other in names.items() if other in stored} | stored
-    sizes = BATCH_SIZES if any(map(has_batch, specs)) else (1, 1)
+    sizes: tuple[int, ...] = BATCH_SIZES if any(map(has_batch, specs)) else (1, 1)
+    for session in sessions:
+        sizes = tuple(map(session.nearest_batch, sizes))
     return [noise_feeds(specs, ranges, size, seed) for seed, size in enumerate(sizes)]

@@ -1,7 +1,6 @@
 """The contract that every lowering meets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
@@ -46,10 +45,6 @@ class Lowering(ABC):
         The result is a Pair unless `real_output`. A real signal's self-conjugate bins must have an imaginary
         part of exactly zero.
         """
-
-    def functions(self) -> list[Callable[[], ir.Function]]:
-        """Builders of the model-local functions that the nodes emitted so far call."""
-        return []
 
     def finish(self, model: ir.Model) -> None:  # noqa: B027 - most lowerings emit standard nodes only
         """Complete the optimised graph, such as with the functions that its nodes call."""

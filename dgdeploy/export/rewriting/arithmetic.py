@@ -1,6 +1,5 @@
 """Complex arithmetic in real operators. An operand is a Pair, a real tensor or a number."""
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dgdeploy.export.rewriting import elementary
 from dgdeploy.export.rewriting.values import Pair, same_shape
 
 MOST_MULTIPLICATIONS = 16  # whole powers up to this are exact at zero, and need no logarithm
@@ -69,17 +69,8 @@ def magnitude(z: Pair) -> Tensor:
     return squared_magnitude(z).sqrt()
 
 
-def atan2(y: Tensor, x: Tensor, *, signed_zero: bool = True) -> Tensor:
-    """0 at the origin. On the negative axis it is pi, or with `signed_zero` -pi where y is -0, as in PyTorch."""
-    dtype = torch.result_type(y, x) if y.is_floating_point() or x.is_floating_point() else torch.float32
-    y, x = y.float(), x.float()  # runtimes have no Atan for other types
-    slope = y.abs() / torch.where(y == 0, 1.0, x.abs())
-    upper = torch.where(x < 0, math.pi - slope.atan(), slope.atan())
-    return torch.where((y.reciprocal() if signed_zero else y) < 0, -upper, upper).to(dtype)
-
-
 def angle(z: Pair) -> Tensor:
-    return atan2(z.imag, z.real)
+    return elementary.atan2(z.imag, z.real)
 
 
 def polar(amplitude: Any, phase: Tensor) -> Pair:
@@ -107,6 +98,17 @@ def log(z: Pair) -> Pair:
     return Pair(magnitude(z).log(), angle(z))
 
 
+def expm1(z: Pair) -> Pair:
+    half_sine = (z.imag * 0.5).sin()
+    return Pair(elementary.expm1(z.real) * z.imag.cos() - half_sine * half_sine * 2, z.real.exp() * z.imag.sin())
+
+
+def log1p(z: Pair) -> Pair:
+    whole = log(add(z, 1.0))
+    near_zero = elementary.log1p(z.real * 2 + squared_magnitude(z)) * 0.5
+    return Pair(torch.where(squared_magnitude(z) < 0.25, near_zero, whole.real), whole.imag)
+
+
 def power(base: Any, exponent: Any) -> Pair:
     if isinstance(base, int | float | complex):
         return exp(multiply(exponent, complex(torch.tensor(complex(base), dtype=torch.complex128).log())))
@@ -124,11 +126,11 @@ def power(base: Any, exponent: Any) -> Pair:
 
 
 def cosh(z: Pair) -> Pair:
-    return Pair(z.real.cosh() * z.imag.cos(), z.real.sinh() * z.imag.sin())
+    return Pair(elementary.cosh(z.real) * z.imag.cos(), elementary.sinh(z.real) * z.imag.sin())
 
 
 def sinh(z: Pair) -> Pair:
-    return Pair(z.real.sinh() * z.imag.cos(), z.real.cosh() * z.imag.sin())
+    return Pair(elementary.sinh(z.real) * z.imag.cos(), elementary.cosh(z.real) * z.imag.sin())
 
 
 def tanh(z: Pair) -> Pair:

@@ -38,7 +38,7 @@ class Schedule:
             else:
                 known[node] = node.meta.get("val")
 
-        needed = _ancestors(program.graph, self.outputs)
+        needed = ancestors(program.graph, self.outputs)
         for node in filter(needed.__contains__, program.graph.nodes):
             if node.op == "get_attr":
                 known[node] = reduce(getattr, node.target.split("."), program.graph_module)
@@ -64,7 +64,7 @@ def _is_foldable(node: fx.Node, known: dict[fx.Node, Any]) -> bool:
     return not random and not placeholder and all(source in known for source in node.all_input_nodes)
 
 
-def _ancestors(graph: fx.Graph, outputs: list[fx.Node]) -> set[fx.Node]:
+def ancestors(graph: fx.Graph, outputs: list[fx.Node]) -> set[fx.Node]:
     needed = set(outputs)
     for node in reversed(graph.nodes):
         if node in needed:

@@ -10,6 +10,7 @@ from torch.export import ExportedProgram
 
 from dgdeploy.errors import DgdeployError, first_line
 from dgdeploy.export.origins import Origin, source_line
+from dgdeploy.export.rewriting.elementary import has_formula
 from dgdeploy.export.rewriting.masks import assign_with_where
 from dgdeploy.export.rewriting.rules import has_rule
 from dgdeploy.export.rewriting.short_time import istft, stft
@@ -19,13 +20,18 @@ from dgdeploy.export.rewriting.values import is_complex
 
 aten = torch.ops.aten
 
+# Matrix products run faster than Einsum, and the rest are other names for operators with a rule or a formula.
+TAKEN_APART = ("fft_", "einsum", "pad", "arc", "special_", "binary_cross_entropy_with_logits", "soft_margin_loss")
+
 
 def decomposed(program: ExportedProgram) -> ExportedProgram:
     """Real operators stay whole, since the ONNX exporter has better forms for them than their pieces."""
     table: dict[Any, Callable[..., Any]] = {}
     for op, decomposition in torch.export.default_decompositions().items():
         name = op.overloadpacket.__name__
-        if name.startswith("fft_") or name in ("einsum", "pad"):  # matrix products run faster than Einsum
+        if has_formula(name):
+            continue
+        if name.startswith(TAKEN_APART):
             table[op] = decomposition
         elif not (has_rule(name) or name in SHORTCUTS or name in ZEROS):
             table[op] = _only_if_complex(decomposition)

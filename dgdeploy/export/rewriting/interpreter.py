@@ -1,6 +1,7 @@
 """A module that replays a traced graph on real tensors only. Tracing it again gives the program to export."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,9 +12,11 @@ from torch.fx.node import map_arg
 from dgdeploy.errors import DgdeployError, first_line
 from dgdeploy.export.lowerings.base import Lowering
 from dgdeploy.export.origins import TRANSFORMS, find_origins, operator_name, tracing_from
+from dgdeploy.export.rewriting import elementary
 from dgdeploy.export.rewriting.constants import Schedule
 from dgdeploy.export.rewriting.patchwork import Patchwork
 from dgdeploy.export.rewriting.rules import FORMULAS, apply_rule
+from dgdeploy.export.rewriting.sensitivity import empty_bin_value, tail_matters
 from dgdeploy.export.rewriting.shortcuts import SHORTCUTS, ZEROS, Stacked, keeps_symmetry, zeros
 from dgdeploy.export.rewriting.spectra import begin_transform, on_halves
 from dgdeploy.export.rewriting.values import Pair, UnsupportedError, force, is_complex
@@ -24,12 +27,15 @@ aten = torch.ops.aten
 class RealProgram(nn.Module):
     """Takes and returns flat tuples of real tensors. A complex input or output gains a last axis of 2."""
 
-    def __init__(self, program: ExportedProgram, lowering: Lowering, dac_layers: Collection[str] = ()) -> None:
+    def __init__(
+        self, program: ExportedProgram, lowering: Lowering, dac_layers: Collection[str] = (), exact_zeros: bool = False
+    ) -> None:
         super().__init__()
         self.lowering, self.dac_layers = lowering, dac_layers
         self.schedule = Schedule(program)
         self.origins = find_origins(program.graph, dac_layers)
         self.transforms = [node for node in self.schedule.steps if operator_name(node) in TRANSFORMS]
+        self.fills = {node: empty_bin_value(node, self.origins, exact_zeros) for node in self.transforms}
         for node, value in self.schedule.constants.items():
             if isinstance(value, Tensor) and value.is_complex():
                 self.register_buffer(f"{node.name}_real", value.real.resolve_neg().contiguous())
@@ -76,7 +82,7 @@ class RealProgram(nn.Module):
             return op(*force(args), **kwargs)
         dtype: Any = getattr(result, "dtype", None)
         if name in TRANSFORMS:
-            return begin_transform(self.lowering, name, *args)
+            return begin_transform(self.lowering, self.fills[node], name, *args)
         if name in ZEROS:
             return zeros(name, args, dtype)
         if name in SHORTCUTS and (value := SHORTCUTS[name](*args, **kwargs)) is not None:
@@ -88,6 +94,9 @@ class RealProgram(nn.Module):
             options = {key: force(option) for key, option in kwargs.items()}
             if is_complex([result, *operands]):
                 return apply_rule(op, operands, options, dtype)
+            if dtype and dtype.is_floating_point and (formula := _formula(node)):
+                with tracing_from(replace(self.origins[node], fp32=True)):
+                    return elementary.apply_formula(formula, dtype, *operands, **options)
             return op(*operands, **options)
 
         halved = on_halves(dense, args) if dtype and keeps_symmetry(op, args, kwargs) else None
@@ -99,3 +108,11 @@ class RealProgram(nn.Module):
             remedy = "Keep the batch on the first axis and transform the others, or export a fixed batch."
             return DgdeployError(f"The FFT{place} {error}", remedy)
         return DgdeployError(f"The operator {node.target}{place} {error}", "Write that step on `.real` and `.imag`.")
+
+
+def _formula(node: fx.Node) -> str | None:
+    """The name of the formula that stands in for a real operator."""
+    name = "floor_divide" if node.kwargs.get("rounding_mode") == "floor" else operator_name(node)
+    if name == "sigmoid" and not tail_matters(node):
+        return None
+    return name if elementary.has_formula(name) else None

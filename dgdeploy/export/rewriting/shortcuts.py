@@ -106,7 +106,6 @@ SHORTCUTS: dict[str, Callable[..., Any]] = {
     "permute": _permute,
     "select": _select,
     "angle": _angle,
-    "atan2": lambda y, x: arithmetic.atan2(force(y), force(x)),
     "mul": _mul,
     "polar": lambda amplitude, phase: _with_phase(amplitude, phase) if _is_phase(phase) else None,
     "exp": lambda value: _with_phase(1.0, value) if _is_phase(value, imaginary=True) else None,

@@ -9,21 +9,23 @@ import torch
 from torch import Tensor
 
 from dgdeploy.export.lowerings.base import Axis, Lowering, Transform
-from dgdeploy.export.rewriting import arithmetic
+from dgdeploy.export.rewriting import arithmetic, elementary
+from dgdeploy.export.rewriting.empty_bins import without_noise
 from dgdeploy.export.rewriting.patchwork import Patchwork
-from dgdeploy.export.rewriting.positions import mirror
+from dgdeploy.export.rewriting.positions import mirror, narrow
 from dgdeploy.export.rewriting.values import Dense, Lazy, Pair, UnsupportedError, Value, force, is_complex, resized
 
 
 class Pending(Lazy):
     """A transform's result. Slicing or shifting it only changes the bins that will be asked for."""
 
-    def __init__(self, signal: Dense, transform: Transform, lowering: Lowering) -> None:
+    def __init__(self, signal: Dense, transform: Transform, lowering: Lowering, fill: float | None) -> None:
         shape = tuple(signal.shape)
         for axis in transform.axes:
             shape = resized(shape, axis.dim, len(axis.outputs))
         super().__init__(shape, signal.dtype.to_real() if transform.real_output else signal.dtype.to_complex())
         self.signal, self.transform, self.lowering = signal, transform, lowering
+        self.fill = fill  # for the bins that hold only noise, or None to leave them
 
     def bins(self, dim: int) -> Sequence[int] | None:
         """None for an axis that is not transformed."""
@@ -31,7 +33,7 @@ class Pending(Lazy):
 
     def with_bins(self, dim: int, bins: Sequence[int]) -> "Pending":
         axes = tuple(replace(axis, outputs=tuple(bins)) if axis.dim == dim else axis for axis in self.transform.axes)
-        other = Pending(self.signal, replace(self.transform, axes=axes), self.lowering)
+        other = Pending(self.signal, replace(self.transform, axes=axes), self.lowering, self.fill)
         other.origin = self.origin
         return other
 
@@ -42,7 +44,16 @@ class Pending(Lazy):
         return other.with_bins(dim, ()).transform == self.with_bins(dim, ()).transform
 
     def compute(self) -> Dense:
-        return self.lowering.transform(self.signal, self.transform)
+        if self.fill is None:
+            return self.lowering.transform(self.signal, self.transform)
+        axes = self.transform.axes
+        led = tuple(replace(axis, outputs=(0, *axis.outputs)) if axis.outputs[0] else axis for axis in axes)
+        result = self.lowering.transform(self.signal, replace(self.transform, axes=led))
+        result = without_noise(result, [axis.dim for axis in axes], self.fill)
+        for axis in axes:
+            if axis.outputs[0]:
+                result = narrow(result, axis.dim, 1, len(axis.outputs) + 1)
+        return result
 
 
 class Half(Lazy):
@@ -67,7 +78,7 @@ class Phase(Lazy):
         z = force(self.z)
         # A real signal's self-conjugate bins have a phase of pi, whichever zero a runtime's matrix product gives.
         from_real = isinstance(self.z, Pending) and isinstance(self.z.signal, Tensor) and not self.z.transform.inverse
-        angle = arithmetic.atan2(z.imag, z.real, signed_zero=not from_real)
+        angle = elementary.atan2(z.imag, z.real, signed_zero=not from_real)
         return arithmetic.pair(None, angle) if self.dtype.is_complex else angle
 
 
@@ -102,7 +113,9 @@ def _is_uniform(operand: Any, dims: Sequence[int]) -> bool:
     return not is_complex(operand) and all(isinstance(size, int) and size == 1 for size in sizes)
 
 
-def begin_transform(lowering: Lowering, name: str, signal: Value, dims: Sequence[int], norm: int, last: Any) -> Value:
+def begin_transform(
+    lowering: Lowering, fill: float | None, name: str, signal: Value, dims: Sequence[int], norm: int, last: Any
+) -> Value:
     """ATen's three transforms. `last` is `onesided` for r2c, `forward` for c2c, and the output's length for c2r."""
     dims = [dim % len(signal.shape) - len(signal.shape) for dim in dims]
     if not dims:
@@ -120,7 +133,7 @@ def begin_transform(lowering: Lowering, name: str, signal: Value, dims: Sequence
         else:
             dense, inputs = force(source), {dim: tuple(range(source.shape[dim])) for dim in dims}
         axes = tuple(Axis(dim, lengths[dim], inputs[dim], tuple(range(lengths[dim]))) for dim in dims)
-        return Pending(dense, Transform(axes, inverse, scale, real_output), lowering)
+        return Pending(dense, Transform(axes, inverse, scale, real_output), lowering, fill)
 
     if name == "_fft_c2r":
         return pending(signal, inverse=True, real_output=True)

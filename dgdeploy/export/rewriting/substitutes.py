@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dgdeploy.export.rewriting.elementary import scan
 from dgdeploy.export.rewriting.short_time import overlap_add
 
 aten = torch.ops.aten
@@ -22,23 +23,29 @@ def _median(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
     return _kthvalue(x, (x.shape[dim] + 1) // 2, dim, keepdim)
 
 
-def _hypot(x: Tensor, y: Tensor) -> Tensor:
-    return (x * x + y * y).sqrt()
+def _first_extreme(extreme: Callable[..., Tensor]) -> Callable[..., Any]:
+    """`argmax` or `argmin` of integers, for which ONNX Runtime has no CUDA kernel."""
+
+    def position(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+        if x.is_floating_point():
+            return NotImplemented
+        return (x == extreme(x, () if dim is None else dim, keepdim=True)).float().argmax(dim, keepdim)
+
+    return position
+
+
+def _signbit(x: Tensor) -> Tensor:
+    return (x < 0) | (x.reciprocal() < 0)  # the reciprocal tells -0 from +0
 
 
 def _copysign(x: Tensor, sign: Tensor) -> Tensor:
     size = x.abs().to(torch.result_type(x * 1.0, sign))
-    return torch.where((sign < 0) | (sign.reciprocal() < 0), -size, size)  # the reciprocal tells -0 from +0
+    return torch.where(_signbit(sign), -size, size)
 
 
 def _cumprod(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
-    """By doubling: after each step, an entry is the product of twice as many."""
     x = x.to(dtype or (x.dtype if x.is_floating_point() or x.is_complex() else torch.int64))
-    size, span = x.shape[dim], 1
-    while span < size:
-        x = torch.cat([x.narrow(dim, 0, span), x.narrow(dim, span, size - span) * x.narrow(dim, 0, size - span)], dim)
-        span *= 2
-    return x
+    return scan(x, dim, torch.mul)
 
 
 def _complex_product(z: Tensor, dim: int, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Any:
@@ -90,7 +97,7 @@ def _split(x: Tensor, size: Any, dim: int = 0) -> Any:
         return NotImplemented
     pieces, start = [], 0
     while start < x.shape[dim]:
-        pieces.append(aten.slice(x, dim, start, start + size))
+        pieces.append(aten.slice(x, dim, start, start + size if start + size < x.shape[dim] else None))
         start += size
     return pieces
 
@@ -102,19 +109,21 @@ def _global_pool(x: Tensor, size: list[int]) -> Any:
 
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     aten.adaptive_avg_pool2d.default: _global_pool,
+    aten.argmax.default: _first_extreme(torch.amax),
+    aten.argmin.default: _first_extreme(torch.amin),
     aten.col2im.default: _fold,
     aten.chunk.default: lambda x, count, dim=0: _split(x, (x.shape[dim] + count - 1) // count, dim),
     aten.copysign.Scalar: lambda x, sign: x.abs() * math.copysign(1, sign),
     aten.copysign.Tensor: _copysign,
     aten.cumprod.default: _cumprod,
     aten.floor_divide.default: _floor_divide,
-    aten.hypot.default: _hypot,
     aten.kthvalue.default: _kthvalue,
     aten.median.default: lambda x: _median(x.flatten(), 0)[0],
     aten.median.dim: _median,
     aten.meshgrid.default: lambda tensors: torch.meshgrid(*tensors, indexing="ij"),
     aten.nan_to_num.default: _complex_nan_to_num,
     aten.prod.dim_int: _complex_product,
+    aten.signbit.default: _signbit,
     aten.split.Tensor: _split,
     aten.view.dtype: _reinterpreted,
 }

@@ -1,0 +1,62 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dgdeploy.errors import DgdeployError
+from dgdeploy.export import to_onnx
+from dgdeploy.export.batches import BatchRange, batch_range, stored_conditions, traced_conditions
+from dgdeploy.export.capture import trace
+from dgdeploy.export.translate import translate
+from dgdeploy.runtime import Session
+from tests.fft import Function, assert_close, noise
+
+
+def doubled_if(condition):
+    return Function(lambda x: x * 2 if condition(x.shape[0]) else x + 1)
+
+
+def test_a_batch_beyond_a_branch_is_refused(tmp_path):
+    model, x = doubled_if(lambda n: n > 300), noise(301, 4)
+    to_onnx(model, (x[:2],), tmp_path / "model.onnx")
+    with Session.load(tmp_path / "model.onnx", device="cpu") as session:
+        assert_close(session.run({"x": x[:300].numpy()})["output"], model(x[:300]))
+        with pytest.raises(DgdeployError, match="at most 300"):
+            session.run({"x": x.numpy()})
+
+
+@pytest.mark.parametrize(
+    ("model", "example", "least", "greatest"),
+    [
+        (doubled_if(lambda n: n > 4), 1, 1, 4),
+        (doubled_if(lambda n: n > 16), 20, 17, None),
+        (doubled_if(lambda n: n % 16 == 0), 2, 1, 15),
+        (doubled_if(lambda n: n == 1), 2, 2, None),
+        (Function(lambda x: torch.cat([rows - rows.mean(0) for rows in x.split(256)])), 2, 1, 256),
+        (Function(lambda x: (torch._check(x.shape[0] <= 40), x * 2)[1]), 2, 1, 40),
+        (Function(lambda x: x[1:] - x[:-1]), 2, 1, None),
+    ],
+)
+def test_the_range_holds_the_examples(model, example, least, greatest, tmp_path):
+    to_onnx(model, (noise(example, 4),), tmp_path / "model.onnx")
+    export = Session.load(tmp_path / "model.onnx", device="cpu").manifest.export
+    assert (export.min_batch, export.max_batch) == (least, greatest)
+
+
+@pytest.mark.parametrize(("condition", "example"), [(lambda n: n % 2 == 0, 2), (lambda n: n == 1, 1)])
+def test_a_condition_that_leaves_no_range_is_refused(condition, example):
+    with pytest.raises(DgdeployError, match=r"depends on the size of its batch.*dynamic_batch=False"):
+        translate(doubled_if(condition), (noise(example, 4),), lowering="auto")
+
+
+def test_a_saved_program_keeps_a_guard_that_is_no_bound(tmp_path):
+    program = trace(doubled_if(lambda n: n == 64), (noise(2, 4),), [True])
+    torch.export.save(program, tmp_path / "model.pt2")
+    assert batch_range(stored_conditions(torch.export.load(tmp_path / "model.pt2")), 2) == BatchRange(1, 63)
+
+
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(limit=st.integers(100, 10**8), row=st.integers(1, 7))
+def test_a_limit_on_elements_gives_the_exact_end(limit, row):
+    program = trace(doubled_if(lambda n: n * row > limit + 0.5), (noise(2, 4),), [True])
+    assert batch_range(traced_conditions(program), 2) == BatchRange(1, limit // row)
