@@ -112,7 +112,7 @@ def test_the_report_names_no_path_user_or_host(cli, tmp_path, monkeypatch):
     home = tmp_path / "Ada Lovelace"
     said = (
         f"cannot open {home}/env/libcudnn.so.9, '/srv/ada/notes' or C:\\Users\\ada\\cudart.dll ; hostname=adas-pc ; "
-        "see https://example.com/help and/or ./edge"
+        "see https://example.com/help and/or ./edge at /Atan_3"
     )
 
     def fail(*_):
@@ -126,7 +126,7 @@ def test_the_report_names_no_path_user_or_host(cli, tmp_path, monkeypatch):
     assert said in result.stdout
     assert (finding["detail"], finding["fix"]) == (
         "cannot open <path>/libcudnn.so.9, '<path>' or <path>/cudart.dll ; hostname=<host> ; "
-        "see https://example.com/help and/or ./edge",
+        "see https://example.com/help and/or ./edge at /Atan_3",
         "Look in <path>",
     )
     assert report["versions"]["numpy"] == np.__version__

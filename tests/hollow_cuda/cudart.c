@@ -19,7 +19,7 @@ const char *cudaGetErrorString(cudaError_t error) {
     case cudaErrorNoKernelImageForDevice: return "no kernel image is available for execution on the device";
     case cudaErrorStreamCaptureUnsupported: return "operation not permitted when stream is capturing";
     case cudaErrorInvalidDevice: return "invalid device ordinal";
-    default: return "no error";
+    default: return "unknown error";
     }
 }
 

@@ -15,8 +15,8 @@ REAL = ("cu13/lib/libcudart.so.13", "cu13/lib/libcublas.so.13", "cu13/lib/libcub
 REAL += ("cu13/lib/libcurand.so.10", "cudnn/lib/libcudnn.so.9")
 
 
-def in_wheels(name):
-    folders = spec.submodule_search_locations if (spec := find_spec("nvidia")) else ()
+def in_wheels(name, package="nvidia"):
+    folders = spec.submodule_search_locations if (spec := find_spec(package)) else ()
     return next((path for folder in folders if (path := Path(folder, name)).exists()), None)
 
 
@@ -25,8 +25,8 @@ def why_unavailable():
         return "the hollow CUDA libraries work only on Linux"
     if not (shutil.which("gcc") and shutil.which("nm")):
         return "building the hollow CUDA libraries needs gcc and nm"
-    if not all(map(in_wheels, REAL)):
-        return "the hollow CUDA libraries need the NVIDIA wheels that PyTorch's build for CUDA 13 installs"
+    if not (in_wheels("lib/libtorch_cuda.so", "torch") and all(map(in_wheels, REAL))):
+        return "the hollow CUDA libraries need PyTorch's build for CUDA 13, with the NVIDIA wheels that it installs"
     return None
 
 

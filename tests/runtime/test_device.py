@@ -3,6 +3,7 @@ import pytest
 from dgdeploy.errors import DgdeployError
 from dgdeploy.runtime import device
 from dgdeploy.runtime.device import Gpu, find_driver, has_hardware, require_driver_for, resolve_device
+from tests.hollow_cuda import on_hollow_gpus
 from tests.runtime.simulated_machine import AGX_ORIN, H100, ORIN_NANO, RTX_4090, machine, no_gpu
 
 
@@ -93,11 +94,21 @@ def test_the_drivers_constants_are_those_of_nvidias_bindings():
     assert api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_INTEGRATED == device.INTEGRATED
 
 
-@pytest.mark.gpu
-def test_a_real_gpu_is_described_as_pytorch_describes_it():
+def descriptions():
+    """The first GPU, by the driver and by PyTorch."""
     import torch
 
     gpu, known = find_driver().gpus[0], torch.cuda.get_device_properties(0)
-    assert gpu == Gpu(
-        known.name, f"{known.major}.{known.minor}", known.total_memory, known.multi_processor_count, gpu.board
-    )
+    capability = f"{known.major}.{known.minor}"
+    return gpu, Gpu(known.name, capability, known.total_memory, known.multi_processor_count, gpu.board)
+
+
+def test_the_calls_fit_a_library_compiled_against_nvidias_header():
+    ours, pytorchs = on_hollow_gpus(descriptions)
+    assert ours == pytorchs
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_is_described_as_pytorch_describes_it():
+    ours, pytorchs = descriptions()
+    assert ours == pytorchs

@@ -1,7 +1,8 @@
 """Each lowering in each precision, run on one backend and compared with PyTorch on the CPU."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -80,7 +81,8 @@ class Models:
 
             require_writable_parent(path, "--models")
             log.info("Exporting a test model: %s", case)
-            networks.export(case, path, self._scratch)
+            with _only_warnings():
+                networks.export(case, path, self._scratch)
             if case in EXPORTED:
                 self.reference(case)
         return path
@@ -156,3 +158,14 @@ def _why_no_dft(backend: str, device: str) -> str | None:
         if library.is_rtx or tuple(map(int, library.version.split(".")[:2])) < FIRST_TENSORRT_WITH_DFT:
             return "DFT needs TensorRT {}.{} or later".format(*FIRST_TENSORRT_WITH_DFT)
     return None
+
+
+@contextmanager
+def _only_warnings() -> Iterator[None]:
+    package = logging.getLogger("dgdeploy")
+    level = package.level
+    package.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        package.setLevel(level)

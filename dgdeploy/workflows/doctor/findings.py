@@ -12,8 +12,8 @@ from typing import Any, Literal
 from dgdeploy.errors import DgdeployError, first_line
 from dgdeploy.files import write_text
 
-# An absolute path on any system, but not the end of a URL or of a relative path.
-PATH = re.compile(r"""(?<![\w.:/\\])(?:[A-Za-z]:[\\/]|\\\\|/)[^\s'"`:;,()]+""")
+# An absolute path on any system, but not the end of a URL or of a relative path, nor a node's name such as /Atan_3.
+PATH = re.compile(r"""(?<![\w.:/\\])(?:[A-Za-z]:[\\/]|\\\\|/[^\s/]+/)[^\s'"`:;,()]+""")
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def problem(subject: str, error: Exception) -> Finding:
 def _anonymous(text: str, folders: list[Path]) -> str:
     # A name with a space in it would end the pattern early, so the folders that may hold one go first.
     for folder in sorted((str(folder) for folder in folders if " " in str(folder)), key=len, reverse=True):
-        text = text.replace(folder, "/folder")
+        text = text.replace(folder, "/some/folder")
     return re.sub(r"hostname=\S+", "hostname=<host>", PATH.sub(_without_folders, text))
 
 

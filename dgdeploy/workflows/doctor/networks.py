@@ -56,13 +56,13 @@ class Filter(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         spectrum = torch.fft.rfft2(self.before(images), norm="ortho") * torch.view_as_complex(self.gains)
         offset = spectrum + 1 + 2 * spectrum.abs()  # its phase stays away from pi, where it jumps
-        changed = torch.polar(spectrum.abs(), offset.angle()) + spectrum
+        changed = torch.polar(spectrum.abs(), 3 * offset.angle()) + spectrum
         return self.after(torch.fft.irfft2(changed, (SIDE, SIDE), norm="ortho"))
 
 
 def untrained(backbone: str, norm: str, classes: int) -> nn.Module:
     """A backbone that takes as long as a trained one."""
-    model: Any = create_model(backbone, norm, classes)  # type: ignore[arg-type]
+    model: Any = create_model(backbone, norm, classes)
     for layer in model.modules():
         # timm starts each residual branch at zero, which a runtime could skip.
         if isinstance(layer, nn.BatchNorm2d) and not layer.weight.any():
@@ -106,6 +106,7 @@ def session(case: "Case", device: str) -> Session:
 
 
 def _network(model: str) -> tuple[nn.Module, Preprocessing]:
+    network: nn.Module
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         if model in ("classifier", "filter"):
