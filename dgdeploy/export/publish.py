@@ -79,19 +79,18 @@ def publish(
                 f"The export does not match PyTorch, so {path} was not written: {report.why}", _remedy(precision)
             )
         ranges = {name: (float(array.min()), float(array.max())) for name, array in examples.items()}
-        export = export.model_copy(
-            update={"parity": report.for_manifest(), "probe": make_probe(session, ranges, precision)}
-        )
+        manifest = _with_export(manifest, parity=report.for_manifest(), probe=make_probe(session, ranges, precision))
     if precision == "fp32" and "closed-form" in export.lowering:
-        export = export.model_copy(
-            update={"cpu_edits": _edits_pass_probe(graph, manifest.model_copy(update={"export": export}))}
-        )
-    graph.metadata_props.add(
-        key=ONNX_METADATA_KEY, value=stored_text(manifest.model_copy(update={"export": export}), Path(path))
-    )
+        manifest = _with_export(manifest, cpu_edits=_edits_pass_probe(graph, manifest))
+    graph.metadata_props.add(key=ONNX_METADATA_KEY, value=stored_text(manifest, Path(path)))
     with atomic_write(Path(path)) as draft:
         onnx.save(graph, draft, format="protobuf")
     return report
+
+
+def _with_export(manifest: Manifest, **fields: object) -> Manifest:
+    assert manifest.export
+    return manifest.model_copy(update={"export": manifest.export.model_copy(update=fields)})
 
 
 def _edits_pass_probe(graph: onnx.ModelProto, manifest: Manifest) -> bool:

@@ -39,13 +39,15 @@ class Shift:
 
     def __str__(self) -> str:
         figures = f"distance {self.distance:.2f}, limit {self.limit:.2f}"
+        needed = f"It takes {FEWEST_IMAGES} or more."
+        if self.count >= FEWEST_IMAGES:
+            needed = "It takes more classes among them, or a model with more validation images of each class."
         return {
             "shifted": f"Shift check: these {self.count} images are unlike the model's source images ({figures}). "
             "Its labels and confidences may not hold here: label a sample, and run `dgdeploy eval`.",
             "familiar": f"Shift check: no shift from the model's source images found in these {self.count} ({figures})"
             + ". So few images show only a large shift." * (self.count < SMALL_BATCH),
-            "too few": f"Shift check: too few images to judge ({self.count}). "
-            f"It takes {FEWEST_IMAGES} or more, and several classes where the model had few source images of one.",
+            "too few": f"Shift check: too few images to judge ({self.count}). {needed}",
             "too alike": f"Shift check: these {self.count} images are too much like one another to judge",
         }[self.verdict]
 

@@ -67,5 +67,6 @@ def test_blank_images_leave_everything_finite(method, value, size):
 @each_method
 def test_it_learns_a_batch_on_a_gpu(method):
     learner = make_learner("cuda", method=method, mixed_precision=True, image_size=40, lr=0.02, average_from=0.5)
-    losses = torch.stack([learner.learn(step, pixels(), LABELS) for step in range(60)])
+    losses = torch.stack([learner.learn(step, pixels(), LABELS) for step in range(60)]).cpu()
+    assert 0.01 < losses.min() < losses.max() < 10
     assert losses[-15:].mean() < losses[:15].mean()
