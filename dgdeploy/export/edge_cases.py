@@ -126,7 +126,8 @@ class _InFp64(TorchFunctionMode):
         if any(part in name for part in SUMS):
             x = x + x * self._noise(x, self._rounding)
         elif any(part in name for part in RANKS):
-            x = x + self._noise(x, self._rounding * float(x.abs().nan_to_num(0, 0).max()) + 1e-100)
+            x = x.nan_to_num(0, 0, 0)  # NaN has no agreed rank, and infinities tie
+            x = x + self._noise(x, self._rounding * float(x.abs().max()) + 1e-100)
         elif name == "angle":  # the side of the negative axis, and the sign of a zero
             x = x + x * self._noise(x, self._rounding) + 0.0
         elif name in ("atan2", "arctan2"):

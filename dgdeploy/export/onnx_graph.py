@@ -23,6 +23,7 @@ FP32_MARK = "dgdeploy.fp32"
 # The one free-form field of a traced node that the exporter copies to the ONNX nodes that it becomes.
 CARRIER = "pkg.torch.onnx.stack_trace"
 MOST_FOLDED_ELEMENTS = 2**16
+CLAMPS = ("Clip", "Relu", "Min", "Max")
 NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
@@ -71,7 +72,10 @@ def _optimise(model: ir.Model) -> None:
             node.metadata_props[CARRIER] = producer.metadata_props[CARRIER]  # the fused node is named after this one
     onnxscript.optimizer.fold_constants(model, output_size_limit=MOST_FOLDED_ELEMENTS)
     # The optimiser takes `x + 1e-8` for `x + 0` and `x * (1 - 1e-6)` for `x * 1`, and such guards keep a model finite.
-    hidden = {node: node.op_type for node in model.graph.all_nodes() if _almost_does_nothing(node)}
+    # It also merges two clamps wrongly where their ranges do not overlap.
+    hidden = {
+        node: node.op_type for node in model.graph.all_nodes() if _almost_does_nothing(node) or _clamps_again(node)
+    }
     for node, op_type in hidden.items():
         node.op_type = f"Hidden{op_type}"
     onnxscript.optimizer.optimize(model, output_size_limit=MOST_FOLDED_ELEMENTS)
@@ -89,6 +93,10 @@ def _almost_does_nothing(node: ir.Node) -> bool:
     return any(
         tensor.size == 1 and 0 < abs(tensor.numpy().item() - NEUTRAL[node.op_type]) < 1e-4 for tensor in constants
     )
+
+
+def _clamps_again(node: ir.Node) -> bool:
+    return node.op_type in CLAMPS and any(source.op_type in CLAMPS for source in node.predecessors())
 
 
 def _label_nodes(graph: ir.Graph) -> None:

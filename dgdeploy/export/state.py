@@ -102,9 +102,10 @@ def _differences(module: nn.Module, other: nn.Module) -> list[Slot]:
 
 def _is_same(value: Any, other: Any) -> bool:
     if isinstance(value, Tensor) and value.layout == torch.strided:
-        return isinstance(other, Tensor) and value.dtype == other.dtype and torch.equal(value, other)
+        alike = isinstance(other, Tensor) and value.dtype == other.dtype
+        return alike and (torch.equal(value, other) or torch.equal(value.nan_to_num(), other.nan_to_num()))
     if isinstance(value, NUMBERS | str):
-        return np.array_equal(value, other)
+        return np.array_equal(np.nan_to_num(value), np.nan_to_num(other))
     return True
 
 

@@ -20,7 +20,7 @@ from dgdeploy.evaluation.parity.tensors import BATCH_SIZES, compare_tensors
 from dgdeploy.export import capture
 from dgdeploy.export.batches import BatchRange
 from dgdeploy.export.copies import inference_copy
-from dgdeploy.export.edge_cases import check_edge_cases, check_second_call, on_input
+from dgdeploy.export.edge_cases import CASES, check_edge_cases, check_second_call, on_input
 from dgdeploy.export.publish import publish, require_publishable
 from dgdeploy.export.translate import Translation, as_real, translate
 from dgdeploy.files import reserving_outputs
@@ -63,10 +63,10 @@ def to_onnx(
     try:
         return _publish_checked(translation, reference, tensors, path, precision)
     except CheckFailedError as error:
-        if translation.lowering == "none" or on_input("constant") not in error.cause:
+        if not any(on_input(case) in error.cause for case in CASES):
             raise
-    log.info("The model magnifies rounding noise on a constant input, so every transform now gets exact zeros")
-    return _publish_checked(translated(exact_zeros=True), reference, tensors, path, precision)
+    log.info("The export missed on an extreme input, so it is made again with slower, more exact operators")
+    return _publish_checked(translated(careful=True), reference, tensors, path, precision)
 
 
 @reserving_outputs()

@@ -52,12 +52,12 @@ def translate(
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     dynamic_batch: bool = True,
-    exact_zeros: bool = False,
+    careful: bool = False,
 ) -> Translation:
     """The model is left as it was. A program keeps the batch that it was traced with, fixed or dynamic.
 
     Nodes are named `<module path>/<OpType>_<n>`, and those that must stay in FP32 carry `FP32_MARK`.
-    `exact_zeros` clears the noise from every transform's empty bins, and not only where the model is seen to mind it.
+    `careful` takes the slower, more exact form of each transform, magnitude and sigmoid, whatever reads it.
     """
     choices.require_choice("lowering", lowering, choices.Lowering)
     closed = lowering in ("auto", "closed-form")
@@ -84,7 +84,7 @@ def translate(
         if module is None and functional.graph_signature.buffers_to_mutate:
             state.require_no_state(ProgramModule(program), examples, prefix="program.")
         batches = _batch_range(module, program, example_inputs, batched) if any(batched) else BatchRange()
-        real_program = RealProgram(functional, method, dac_layers, exact_zeros)
+        real_program = RealProgram(functional, method, dac_layers, careful)
         label = _label(lowering, real_program, bool(dac_layers), was_traced=program is model)
 
         count = len(real_program.schedule.outputs)

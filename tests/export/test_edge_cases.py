@@ -36,7 +36,15 @@ def test_what_is_noise_or_undefined_in_pytorch_is_not_compared(path):
         size = fft.rfft(x[:, :14]).abs()
         standardised = (x - x.mean(1, keepdim=True)) / (x.std(1, keepdim=True) + 1e-9)
         signed_zeros = (fft.rfft(x) * (-1 + 2j)).angle()
-        return size.log(), size.topk(3).indices, standardised, signed_zeros, x.exp(), (x.sum(1) - 9).sigmoid()
+        return (
+            size.log(),
+            size.topk(3).indices,
+            (x / x.sum(1, keepdim=True)).argmax(1),
+            standardised,
+            signed_zeros,
+            x.exp(),
+            (x.sum(1) - 9).sigmoid(),
+        )
 
     report = to_onnx(Function(ill_conditioned), (X,), path)
     assert report.edge_cases == ["constant", "silent", "loud", "quiet"]
@@ -47,9 +55,11 @@ def test_fp16_is_not_held_to_a_range_that_it_lacks(path):
     assert report.edge_cases == ["constant", "silent"]
 
 
-def test_noise_that_a_normalisation_magnifies_is_cleared(path):
-    model = Function(lambda x: F.layer_norm(fft.rfft(x)[:, 1:].abs(), (8,), eps=1e-14))
-    assert "constant" in to_onnx(model, (X,), path).edge_cases
+def test_a_miss_is_met_with_more_exact_operators(path):
+    def demanding(x):
+        return F.layer_norm(fft.rfft(x)[:, 1:].abs(), (8,), eps=1e-14), (fft.rfft(x) * 1e17).abs()
+
+    assert to_onnx(Function(demanding), (X,), path).edge_cases == ["constant", "silent", "loud", "quiet"]
 
 
 def test_state_outside_the_model_fails_the_second_call(path):

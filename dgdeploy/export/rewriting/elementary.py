@@ -79,7 +79,7 @@ def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) 
     return (x.relu() + expm1(x.clamp(max=0) * input_scale) * alpha) * scale
 
 
-def _hypot(x: Tensor, y: Tensor) -> Tensor:
+def hypot(x: Tensor, y: Tensor) -> Tensor:
     larger, smaller = torch.maximum(x.abs(), y.abs()), torch.minimum(x.abs(), y.abs())
     ratio = torch.where(larger == smaller, 1.0, smaller / larger)
     return larger * (ratio * ratio + 1).sqrt()
@@ -136,7 +136,7 @@ UNARY: dict[str, Callable[..., Tensor]] = {
 BINARY: dict[str, Callable[..., Tensor]] = {
     "atan2": atan2,
     "floor_divide": _floor_divide,
-    "hypot": _hypot,
+    "hypot": hypot,
     "logaddexp": logaddexp,
     "logaddexp2": lambda x, y: logaddexp(x * math.log(2), y * math.log(2)) / math.log(2),
     "remainder": _remainder,

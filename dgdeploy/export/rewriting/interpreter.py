@@ -28,14 +28,14 @@ class RealProgram(nn.Module):
     """Takes and returns flat tuples of real tensors. A complex input or output gains a last axis of 2."""
 
     def __init__(
-        self, program: ExportedProgram, lowering: Lowering, dac_layers: Collection[str] = (), exact_zeros: bool = False
+        self, program: ExportedProgram, lowering: Lowering, dac_layers: Collection[str] = (), careful: bool = False
     ) -> None:
         super().__init__()
-        self.lowering, self.dac_layers = lowering, dac_layers
+        self.lowering, self.dac_layers, self.careful = lowering, dac_layers, careful
         self.schedule = Schedule(program)
         self.origins = find_origins(program.graph, dac_layers)
         self.transforms = [node for node in self.schedule.steps if operator_name(node) in TRANSFORMS]
-        self.fills = {node: empty_bin_value(node, self.origins, exact_zeros) for node in self.transforms}
+        self.fills = {node: empty_bin_value(node, self.origins, careful) for node in self.transforms}
         for node, value in self.schedule.constants.items():
             if isinstance(value, Tensor) and value.is_complex():
                 self.register_buffer(f"{node.name}_real", value.real.resolve_neg().contiguous())
@@ -92,9 +92,11 @@ class RealProgram(nn.Module):
 
         def dense(*operands: Any) -> Any:
             options = {key: force(option) for key, option in kwargs.items()}
+            if self.careful and name == "abs" and is_complex(operands):
+                return elementary.hypot(operands[0].real, operands[0].imag)
             if is_complex([result, *operands]):
                 return apply_rule(op, operands, options, dtype)
-            if dtype and dtype.is_floating_point and (formula := _formula(node)):
+            if dtype and dtype.is_floating_point and (formula := _formula(node, self.careful)):
                 with tracing_from(replace(self.origins[node], fp32=True)):
                     return elementary.apply_formula(formula, dtype, *operands, **options)
             return op(*operands, **options)
@@ -110,9 +112,9 @@ class RealProgram(nn.Module):
         return DgdeployError(f"The operator {node.target}{place} {error}", "Write that step on `.real` and `.imag`.")
 
 
-def _formula(node: fx.Node) -> str | None:
+def _formula(node: fx.Node, careful: bool) -> str | None:
     """The name of the formula that stands in for a real operator."""
     name = "floor_divide" if node.kwargs.get("rounding_mode") == "floor" else operator_name(node)
-    if name == "sigmoid" and not tail_matters(node):
+    if name == "sigmoid" and not (careful or tail_matters(node)):
         return None
     return name if elementary.has_formula(name) else None

@@ -30,6 +30,7 @@ FUNCTIONS = {
     "floor_divide": lambda x: x // 0.1 + torch.div(x, -0.3, rounding_mode="floor"),
     "complex log1p": lambda x: torch.complex(x.abs(), x).log1p().real,
     "complex expm1": lambda x: torch.complex(x.tanh(), x.tanh() * 0.5).expm1().real,
+    "clamps that do not overlap": lambda x: x.clamp(-1.0, 0.0).clamp(1.0, 2.0) + x.clamp(-2.0, -1.0).relu(),
     "a factor next to 1": lambda x: x * (1 - 1e-6) - x,
     "a divisor next to 1": lambda x: x / (1 + 1e-6) - x,
 }
