@@ -60,7 +60,7 @@ def slots_of(owner: Any, name: str = "", seen: set[int] | None = None) -> Iterat
     else:
         members = ("_parameters", "_buffers", "_modules") if isinstance(owner, nn.Module) else ()
         holders = [vars(owner), *(vars(owner)[member] for member in members)]
-        slots = [Slot(f"{name}.{key}".lstrip("."), holder, key) for holder in holders for key in holder]
+        slots = [Slot(f"{name}.{key}".lstrip("."), holder, key) for holder in holders for key, _ in holder.items()]
         slots = [slot for slot in slots if slot.key not in members]
     for slot in slots:
         if not _has_members(slot.value):

@@ -52,11 +52,15 @@ def to_onnx(
     require_publishable(path, precision)
     if not isinstance(module, nn.Module | ExportedProgram):
         raise DgdeployError(f"The model is a {type(module).__name__}", "Wrap it in a torch.nn.Module.")
+    if isinstance(module, torch.jit.ScriptModule):
+        raise DgdeployError("The model is TorchScript", "Pass the module that it was made from.")
     module = on_cpu(module) if isinstance(module, ExportedProgram) else module
     arguments = tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)
     tensors = capture.tensors_in(arguments)
     if not tensors or not all(tensor.numel() for tensor in tensors):
         raise DgdeployError("The examples hold no tensor, or an empty one", "Pass a tuple of the model's inputs.")
+    if any(tensor.dtype == torch.bfloat16 for tensor in tensors):
+        raise DgdeployError("An example is in BF16, which NumPy lacks", "Call .float() on the model and its examples.")
     translated = partial(translate, module, arguments, lowering=lowering, dynamic_batch=dynamic_batch)
     translation = translated()
     reference = ProgramModule(module) if isinstance(module, ExportedProgram) else FlatModule(module, arguments)

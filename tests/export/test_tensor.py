@@ -150,11 +150,18 @@ def test_fp16_takes_an_unscaled_inverse_of_a_signal_for_a_spectrum(path):
         (nn.ReLU(), (X, X), "do not fit"),
         (nn.Linear(3, 3), (X,), "cannot trace"),
         (nn.ReLU(), (X * torch.nan,), "NaN"),
+        (nn.ReLU(), (X.bfloat16(),), "BF16"),
     ],
 )
 def test_bad_requests_are_explained(model, examples, message, path):
     with pytest.raises(DgdeployError, match=message):
         to_onnx(model, examples, path)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*deprecated")
+def test_torchscript_is_refused(path):
+    with pytest.raises(DgdeployError, match="TorchScript"):
+        to_onnx(torch.jit.script(nn.Linear(8, 2)), (X,), path)
 
 
 def test_an_input_that_only_looks_batched_stays_fixed(path):
