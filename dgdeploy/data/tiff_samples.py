@@ -19,10 +19,11 @@ Tags = Mapping[int, Any]
 WHITE_IS_ZERO, BLACK_IS_ZERO, RGB = 0, 1, 2  # photometric interpretations
 PREMULTIPLIED_ALPHA, ALPHA = 1, 2  # extra samples
 SIGNED = 2  # a sample format
+UNKNOWN_AXIS = "Q"  # as tifffile names it
 CAMERA_MAXIMA = (2**10 - 1, 2**12 - 1, 2**14 - 1)
 USED_TAGS = (
     *(Tag.BitsPerSample, Tag.SamplesPerPixel, Tag.PhotometricInterpretation, Tag.MaxSampleValue),
-    *(Tag.ImageDescription, Tag.Orientation, Tag.InterColorProfile),
+    *(Tag.ImageWidth, Tag.ImageLength, Tag.ImageDescription, Tag.Orientation, Tag.InterColorProfile),
 )
 MOST_SAMPLES = 8  # in a pixel of RGB with spare channels
 
@@ -38,6 +39,8 @@ def pillow_reads(image: Any) -> bool:
     if len(_channel_pages(tags)) > 1 or (tags.get(Tag.SampleFormat) == (SIGNED,) and image.mode == "L"):
         return False
     if tags.get(Tag.SamplesPerPixel, 1) == 1:
+        if image.mode == "I" and tags.get(Tag.SampleFormat) != (SIGNED,):  # Pillow takes them for signed
+            return False
         # Pillow 11 swaps the bytes of these twice if they are compressed.
         return not (image.mode in {"I", "F"} and tags.prefix == b"MM")
     return image.mode in {"RGB", "RGBA", "LA"} and max(tags[Tag.BitsPerSample]) == 8
@@ -79,7 +82,8 @@ class ScientificTiff(ImageFile.ImageFile):
             self._colours, self._fourth = count, None
         if self._colours > 3:
             raise UnreadableImageError(
-                f"It has {self._colours} channels, and a model takes three", "Save the three that you want."
+                f"It has {self._colours} channels, and a model takes three",
+                "Save the three that you want, or one frame.",
             )
         self._size, self._mode = (first.imagewidth, first.imagelength), "RGB"
         self.info["icc_profile"] = self._tags.get(Tag.InterColorProfile)
@@ -120,8 +124,12 @@ def _channel_pages(tags: Tags) -> range:
     elif (pixels := re.search(r"<(?:\w+:)?Pixels\s[^<>]*>", text)) and len({*re.findall('FileName="(.*?)"', text)}) < 2:
         stated = dict(re.findall(r'\s(\w+)="([^"]*)"', pixels[0]))
         sizes = {axis: int(stated.get(f"Size{axis}", 1)) for axis in stated.get("DimensionOrder", "")[2:]}
-    elif (axes := re.search(r'"axes": "([A-Z]*)YX', text)) and (shape := re.search(r'"shape": \[([\d, ]+)]', text)):
-        sizes = dict(reversed([*zip(axes[1], map(int, shape[1].split(",")), strict=False)]))  # as tifffile writes them
+    elif shape := re.search(r'"shape": \[([\d, ]+)]', text):  # as tifffile writes it
+        lengths = [int(length) for length in shape[1].split(",")]
+        if axes := re.search(r'"axes": "([A-Z]*)YX', text):
+            sizes = dict(reversed([*zip(axes[1], lengths, strict=False)]))
+        if set(sizes) <= {UNKNOWN_AXIS} and tags.get(Tag.SamplesPerPixel, 1) == 1:  # grey pages may well be channels
+            sizes = {"C": math.prod(lengths) // (tags[Tag.ImageWidth] * tags[Tag.ImageLength])}
     count = sizes.get("C", 1) // tags.get(Tag.SamplesPerPixel, 1)  # a page may hold several
     if count < 2:
         return range(1)

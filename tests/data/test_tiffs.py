@@ -46,12 +46,30 @@ def test_every_form_gives_the_plain_picture(name):
         (tiff(np.int16(GREY) * 8 - 1024), "no known scale"),
         (tiff(np.full((9, 9), np.nan)), "no known scale"),
         (tiff(np.uint32(GREY) << 24), "no known scale"),
+        (tiff(np.uint32([[0, 4e9]])), r"from 0 to 4e\+09"),
+        (tiff(np.stack([GREY] * 5)), "5 channels"),
+        (tiff(np.stack([[GREY] * 2] * 2)), "4 channels"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_what_has_no_one_picture_is_refused(content, cause):
     with pytest.raises(UnreadableImageError, match=cause):
         load_pixels(content, SIZE)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize("options", [{}, {"metadata": {"axes": "QYX"}}], ids=["no axes", "unknown axis"])
+def test_a_stack_that_does_not_name_its_axis_holds_channels(count, options):
+    plain = PICTURE * np.uint8(np.arange(3) < count)
+    content = tiff(PICTURE.transpose(2, 0, 1)[:count], **options)
+    np.testing.assert_array_equal(load_pixels(content, SIZE), plain)
+
+
+def test_pages_and_frames_give_the_first():
+    grey, colour = np.stack([GREY, GREY // 2]), np.stack([PICTURE, PICTURE // 2])
+    for content in (tiff(grey, metadata=None), tiff(grey, metadata={"axes": "TYX"}), tiff(grey[0, ..., None])):
+        np.testing.assert_array_equal(load_pixels(content, SIZE), load_pixels(GREY, SIZE))
+    np.testing.assert_array_equal(load_pixels(tiff(colour, photometric="rgb"), SIZE), PICTURE)
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
