@@ -2,6 +2,7 @@
 
 import io
 import os
+import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -15,6 +16,7 @@ from dgdeploy.data.deep_samples import deep_samples, is_unread
 from dgdeploy.data.limits import require_within_limits, take_room
 from dgdeploy.data.opening import FORMATS, explaining_damage, open_file, open_image, orientation, turned, upright
 from dgdeploy.data.sample_arrays import SampleArray
+from dgdeploy.data.transparency import flattened
 from dgdeploy.errors import UnreadableImageError
 from dgdeploy.manifest import Preprocessing
 
@@ -23,7 +25,6 @@ ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 # A JPEG is decoded at 1/2, 1/4 or 1/8 size while that leaves this many pixels per output pixel, along each side.
 JPEG_HEADROOM = 1.5
 SIDEWAYS_ORIENTATIONS = {5, 6, 7, 8}
-LEAST_CONTRAST = 16  # levels, below which a picture looks blank
 
 
 def decode(
@@ -52,6 +53,7 @@ def decode(
         take_room(max(short, preprocessing.width) * long, held)
         if image is not source:
             held.callback(image.close)  # so that its memory is free before another takes its turn
+            held.push(lambda _kind, _error, trace: traceback.clear_frames(trace))  # a failed decoder holds it too
         return shrink(_plain(image, preprocessing))
 
 
@@ -86,30 +88,12 @@ def _plain(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
     image = upright(image) if samples is None else _from_samples(samples, info.get("transparency"), preprocessing)
     if image.has_transparency_data:
         is_grey = image.mode in {"L", "LA", "La"} and len(set(preprocessing.background)) == 1
-        image = _flattened(image, preprocessing.background).convert("L" if is_grey else "RGB")
+        image = flattened(image, preprocessing.background).convert("L" if is_grey else "RGB")
     elif image.mode in {"P", "1"}:
         image = image.convert("RGB" if image.mode == "P" else "L")
     if convert := conversion_to_srgb(info, image.mode):
         return convert(image)
     return image if image.mode in {"L", "RGB"} else image.convert("RGB")
-
-
-def _flattened(image: Image.Image, background: tuple[int, int, int]) -> Image.Image:
-    if image.mode != "RGBA":
-        image = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
-    flat = Image.alpha_composite(Image.new("RGBA", image.size, background), image)
-    if _shows_something(flat):
-        return flat
-    # A drawing in the background's own colour would vanish.
-    opposite = Image.alpha_composite(
-        Image.new("RGBA", image.size, "black" if sum(background) > 382 else "white"), image
-    )
-    return opposite if _shows_something(opposite) else flat
-
-
-def _shows_something(image: Any) -> bool:
-    views = image.resize((32, 32), Image.Resampling.NEAREST), image  # a few pixels settle it for most pictures
-    return any(high - low >= LEAST_CONTRAST for view in views for low, high in view.getextrema())
 
 
 def _from_samples(samples: SampleArray, clear: object, preprocessing: Preprocessing) -> Image.Image:

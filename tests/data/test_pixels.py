@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+import traceback
 
 import numpy as np
 import pytest
@@ -89,6 +90,21 @@ def test_a_white_drawing_on_nothing_stays_visible(level):
     assert distance(saved(drawing), np.where(ALPHA, level, 0).astype(np.uint8)) == 0
 
 
+def test_a_small_mark_does_not_hide_a_white_drawing():
+    drawing = np.dstack([np.full_like(PICTURE, 255), ALPHA])
+    drawing[50:52, 70:78] = 255, 0, 0, 255
+    assert distance(saved(drawing), drawing[..., :3] * (drawing[..., 3:] // 255)) == 0
+
+
+def test_an_outlined_drawing_and_a_page_with_clear_corners_stay_on_white():
+    outlined = np.pad(np.full((200, 200, 4), 255, np.uint8), ((20, 20), (20, 20), (0, 0)))
+    outlined[[20, 219], 20:220, :3] = outlined[20:220, [20, 219], :3] = 0
+    page = np.full((240, 240, 4), 255, np.uint8)
+    page[100, 20:220, :3], page[:4, :4] = 0, 0
+    for drawing in (outlined, page):
+        assert distance(saved(drawing), np.where(drawing[..., 3:], drawing[..., :3], 255)) == 0
+
+
 def test_a_black_drawing_stays_visible_to_a_model_with_a_black_background():
     drawing, on_black = np.dstack([GREY * 0, ALPHA]), SIZE.model_copy(update={"background": (0, 0, 0)})
     np.testing.assert_array_equal(load_pixels(saved(drawing), on_black), load_pixels(255 - ALPHA, SIZE))
@@ -158,3 +174,15 @@ def test_a_pil_image_may_be_closed_once_the_next_is_asked_for(tmp_path):
     *loaded, (_, closed) = load_many(opened(), SIZE)
     assert [pixels[0, 0, 0] for _, pixels in loaded] == list(range(40))
     assert "closed before it was read" in str(closed)
+
+
+def test_a_failed_image_is_freed_before_the_next_takes_its_turn(monkeypatch):
+    """Pillow's decoder holds the pixels, and the error's traceback holds the decoder."""
+    held_then = []
+
+    def note_frames(_kind, error, _trace):
+        held_then.extend(name for frame, _ in traceback.walk_tb(error.__traceback__) for name in frame.f_locals)
+
+    monkeypatch.setattr("dgdeploy.data.decoding.take_room", lambda _, held: held.push(note_frames))
+    assert "truncated" in str(try_pixels(saved(PICTURE)[:900], SIZE))
+    assert held_then and "decoder" not in held_then
