@@ -28,6 +28,7 @@ SYSTEM_FILES = {
 }
 MOST_DEPTH = 100  # of folders, below the one that is being read
 MOST_VISITS = 100  # to one link. Folders that link to one another have more ways through them than any job could try
+UNMOUNTED = "it is empty, as a share is while it is not mounted"
 WILDCARD = re.compile(r"[*?[]")
 
 
@@ -76,7 +77,7 @@ def _is_folder(path: Path) -> bool:
                 return False
             raise
         if is_folder and path.is_symlink() and _may_be_a_mount_point(path):
-            raise FileNotFoundError(errno.ENOENT, "it is empty, as a share is while it is not mounted")
+            raise FileNotFoundError(errno.ENOENT, UNMOUNTED)
     return is_folder
 
 
@@ -173,6 +174,17 @@ def require_folder(folder: Path) -> None:
     if not folder.is_dir():
         state = "is a file, not a folder" if folder.exists() else "does not exist"
         raise DgdeployError(f"The folder {folder} {state}", "Check its path.")
+
+
+def require_in_reach(file: Path) -> None:
+    """Of a file that was there. It may have been removed since, but not with its whole folder."""
+    with _reaching(file.parent):
+        try:
+            file.lstat()
+        except FileNotFoundError:
+            with os.scandir(file.parent) as found:
+                if not any(found):
+                    raise FileNotFoundError(errno.ENOENT, UNMOUNTED) from None
 
 
 def expand(name: str | os.PathLike[str]) -> Iterator[Path]:

@@ -148,11 +148,47 @@ def test_a_job_stops_when_its_folders_go_away_and_carries_on_when_they_are_back(
             job, "stamp", lambda path: (path.name == "day3.png" and images.rename(tmp_path / "away"), stamp(path))[1]
         )
         status, _, stderr = cli(*arguments, "--out", out)
-    assert (status, "discs cannot be read" in stderr, out.exists()) == (2, True, False)
+    assert (status, "cannot be read" in stderr, out.exists()) == (2, True, False)
     (tmp_path / "away").rename(images)
     resumed = cli(*arguments, "--out", out, "--resume")
     assert "after 0 input" not in resumed.stderr and out.read_text() == whole.stdout
     assert resumed.stderr.splitlines()[-3:] == whole.stderr.splitlines()[-3:]  # the counts, and the shift
+
+
+@pytest.mark.parametrize("how", ["moved", "unmounted", "named one by one"])
+def test_a_job_stops_when_its_last_folder_goes_away(cli, arguments, tmp_path, monkeypatch, how):
+    last, out = tmp_path / "images/stripes", tmp_path / "out.csv"
+    inputs = sorted(last.iterdir()) if how == "named one by one" else [last]
+    request = [*arguments[:2], tmp_path / "never/there.png", tmp_path / "images/discs", *inputs, *arguments[3:]]
+    whole = cli(*request).stdout
+
+    def taking_away(path):
+        if path == last / "day3.png":
+            last.rename(tmp_path / "away")
+            if how == "unmounted":
+                last.mkdir()
+        return stamp(path)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(job, "stamp", taking_away)
+        status, _, stderr = cli(*request, "--out", out)
+    assert (status, "stripes cannot be read" in stderr, out.exists()) == (2, True, False)
+    (tmp_path / "away").replace(last)
+    assert "after 0 input" not in cli(*request, "--out", out, "--resume").stderr
+    assert out.read_text() == whole
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_a_finished_file_gets_the_labels_of_images_that_can_now_be_read(cli, arguments, tmp_path, suffix):
+    if suffix == "parquet":
+        pytest.importorskip("pyarrow")
+    out, whole = tmp_path / f"out.{suffix}", tmp_path / f"whole.{suffix}"
+    assert cli(*arguments, "--out", out).status == 1
+    shutil.copy(tmp_path / "images/bars/day0.png", tmp_path / "images/bars/cut.png")
+    status, _, stderr = cli(*arguments, "--out", out, "--resume")
+    cli(*arguments, "--out", whole)
+    assert (status, list(read_file(out))) == (0, list(read_file(whole)))
+    assert "each is checked" not in stderr
 
 
 def test_an_earlier_releases_journal_is_matched_to_its_model_by_its_rows(cli, arguments, tmp_path):

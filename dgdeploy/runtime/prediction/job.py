@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from itertools import chain, count, islice, tee, zip_longest
 from pathlib import Path
 from typing import Any, Protocol, TextIO, TypeVar
 
-from dgdeploy.data.discovery import expand
+from dgdeploy.data.discovery import expand, require_in_reach
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import stamp
 from dgdeploy.manifest import ClassifierInfo
@@ -55,6 +56,7 @@ class PredictionJob:
         self._classifier, self._job, self._batch_size = classifier, job, batch_size
         self._inputs = inputs
         self._paths = self._found()
+        self._never_there = {Path(name) for name in inputs if not os.path.lexists(name)}
         self.tally: Counter[str] = Counter()
         self.shift = classifier.shift_check()
         require_top_k(job.top_k, classifier.info.classes)  # before anything is written
@@ -68,6 +70,9 @@ class PredictionJob:
     def to_file(self, out: Path, *, resume: bool, force: bool = False) -> None:
         if resume and out.exists() and not journal_path(out).exists():
             self._check_finished(out)
+            if self.tally["failed"]:
+                with open_journal(out):  # keeps a second writer out
+                    self._try_failures_again(out)
             return
         with open_journal(out) as journal:
             done, failed = 0, {}
@@ -89,9 +94,12 @@ class PredictionJob:
 
     def _predicted(self, paths: Iterable[Path]) -> Iterator[Prediction]:
         job = self._job
-        return self._classifier.predict_files(
+        for prediction in self._classifier.predict_files(
             paths, top_k=job.top_k, batch_size=self._batch_size, min_confidence=job.min_confidence, shift=self.shift
-        )
+        ):
+            if prediction.error and (path := Path(str(prediction.path))) not in self._never_there:
+                require_in_reach(path)
+            yield prediction
 
     def _stamped(self, paths: Iterable[Path]) -> Iterator[Stamped]:
         """A file is stamped before it is read, so that one replaced meanwhile is not taken for done."""
@@ -122,6 +130,17 @@ class PredictionJob:
         self.shift = None
         log.info("%s had already been finished", out)
 
+    def _try_failures_again(self, out: Path) -> None:
+        stored = enumerate(zip(self._found(), rows.read_file(out), strict=True))
+        failed = {number: path for number, (path, row) in stored if row["error"]}
+        again = zip(failed, _with_progress("Predicting", self._predicted(failed.values())), strict=True)
+        if read := {number: prediction for number, prediction in again if not prediction.error}:
+            log.info("%d image(s) that had an error can now be read", len(read))
+            self.tally.clear()
+            earlier = (rows.prediction_in(row) for row in rows.read_file(out))
+            merged = (read.get(number, prediction) for number, prediction in enumerate(earlier))
+            rows.write_file(self._counted(merged), out, self._job.top_k)
+
     def _wrote(self, out: Path) -> bool:
         for path, row in zip_longest(self._paths, rows.read_file(out)):
             expected = rows.stored_row(Prediction(str(path)), out, self._job.top_k)
@@ -130,20 +149,21 @@ class PredictionJob:
             self.tally[_outcome(row["label"], row["error"])] += 1
             if not row["error"] and not self._is_on_its_side(row):
                 return False
-        stored = zip(self._found(), rows.read_file(out), strict=True)
-        if finished.has_stamps(out, self._job, map(stamp, self._found())):
-            return self._fits_this_model(stored, out)
+        if finished.has_stamps(out, self._job, (stamp(path) for path, _ in self._labelled(out))):
+            return self._fits_this_model(self._labelled(out), out)
         log.info("The images may have changed since %s was written, so each is checked against its row", out)
-        gaps = list(_with_progress("Checking", self._gaps(stored, out)))
+        gaps = list(_with_progress("Checking", self._gaps(self._labelled(out), out)))
         return finished.are_from_one_model(gaps) and max(gaps, default=0) < finished.SIGN_TIE
 
+    def _labelled(self, out: Path) -> Iterator[tuple[Path, rows.Row]]:
+        return ((path, row) for path, row in zip(self._found(), rows.read_file(out), strict=True) if not row["error"])
+
     def _makes_again(self, out: Path, saved: Iterable[Prediction]) -> bool:
-        stored = ((Path(str(row.path)), rows.stored_row(row, out, self._job.top_k)) for row in saved)
+        stored = ((Path(str(row.path)), rows.stored_row(row, out, self._job.top_k)) for row in saved if not row.error)
         return self._fits_this_model(stored, out)
 
     def _fits_this_model(self, stored: Iterable[tuple[Path, rows.Row]], out: Path) -> bool:
-        sample = islice(((path, row) for path, row in stored if not row["error"]), ROWS_CHECKED_AGAIN)
-        return finished.are_from_one_model(list(self._gaps(sample, out)))
+        return finished.are_from_one_model(list(self._gaps(islice(stored, ROWS_CHECKED_AGAIN), out)))
 
     def _gaps(self, stored: Iterable[tuple[Path, rows.Row]], out: Path) -> Iterator[float]:
         ahead, behind = tee(stored)

@@ -165,21 +165,26 @@ class Journal:
     def record(self, rows: Iterable[tuple[int, Stamped]], shift: ShiftCheck | None) -> None:
         """`shift` must count each image as its prediction is made, so that the two are saved in step."""
         saved = time.monotonic()
-        for number, (stamped, row) in rows:
-            fields = json.dumps([row.path, row.top, row.error, row.doubtful])
-            self._database.execute(
-                "REPLACE INTO done (rowid, stamp, prediction) VALUES (?, ?, ?)", [number, stamped, fields]
-            )
-            if time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:
-                self._save(shift)
-                saved = time.monotonic()
+        try:
+            for number, (stamped, row) in rows:
+                fields = json.dumps([row.path, row.top, row.error, row.doubtful])
+                self._database.execute(
+                    "REPLACE INTO done (rowid, stamp, prediction) VALUES (?, ?, ?)", [number, stamped, fields]
+                )
+                if time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:
+                    self._save(shift)
+                    saved = time.monotonic()
+        except DgdeployError:  # such as a lost folder, which comes between two rows
+            self._save(shift)
+            raise
         self._save(shift)
 
     def predictions(self) -> Iterator[Prediction]:
         return (prediction for _, prediction in self._rows())
 
     def stamps(self) -> Iterator[str]:
-        return (stamped for (stamped,) in self._database.execute("SELECT stamp FROM done ORDER BY rowid"))
+        """Of the images that were read."""
+        return (stamped for stamped, row in self._rows() if not row.error)
 
     def _rows(self) -> Iterator[Stamped]:
         with self._reading():

@@ -64,6 +64,15 @@ def stored_row(prediction: Prediction, path: Path, top_k: int) -> Row:
     return (_inert_row if path.suffix.lower() == ".csv" else _row)(prediction, top_k)
 
 
+def prediction_in(row: dict[str, Any]) -> Prediction:
+    """One that is written as the same row again."""
+    if row["error"]:
+        return Prediction(row["path"], error=row["error"])
+    ranked = [value for column, value in row.items() if column not in {"path", "error"}]
+    top = tuple(zip(ranked[::2], map(float, ranked[1::2]), strict=True))
+    return Prediction(row["path"], top, doubtful=not row["label"])
+
+
 def _write_parquet(predictions: Iterable[Prediction], path: Path, top_k: int) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
