@@ -77,7 +77,7 @@ class Preprocessing(Record):
     pillow_decoding: bool = False  # as `Image.open(...).convert("RGB")`: no orientation, colour profile or transparency
     bit_depth: BitDepth = 8
     deeper_bit_depths: tuple[BitDepth, ...] = ()  # of the model's other cameras, for images too bright for `bit_depth`
-    darkest_bit_depth: BitDepth = 8  # an image that fills fewer bits is taken for another camera's, and refused
+    darkest_bit_depth: Annotated[float, Field(ge=8, le=16)] = 8  # bits that the darkest training image filled
     background: tuple[Level, Level, Level] = (255, 255, 255)
 
     def at_bit_depth(self, depth: int) -> "Preprocessing":
