@@ -1,5 +1,6 @@
 """Scaling samples to 8 bits. Cameras store 10, 12 or 14 bits in 16, and most files do not say which."""
 
+import math
 from typing import get_args
 
 import numpy as np
@@ -10,7 +11,10 @@ from dgdeploy.errors import UnreadableImageError
 from dgdeploy.manifest import BitDepth, Preprocessing
 
 DEPTHS: tuple[BitDepth, ...] = get_args(BitDepth)
-MOST_HOT_SHARE = 0.01  # of an image's samples
+STEP = 2  # bits from one depth to the next
+BLANK = 4  # bits. An image that fills no more looks black at any depth
+MOST_HOT_SHARE = 0.01  # of an image's samples, besides one row or column
+SHORTEST_LINE = 32  # pixels. In a smaller image, a row is much of the picture
 OVERSHOOT = 0.05  # of the range, as sharpening or subtracting a dark frame leaves it
 CLEARLY_SIGNED = -(2**13)  # below any CT scan's air or padding
 
@@ -50,30 +54,38 @@ def levels_and_white(samples: SampleArray) -> tuple[np.ndarray, int | None]:
     return values, None
 
 
-def bits_filled(values: np.ndarray) -> BitDepth:
-    """The least depth that holds the values, apart from hot pixels: a few that far outshine every patch of 2 x 2."""
+def bits_filled(values: np.ndarray) -> float:
+    """By the highest value, apart from hot pixels: a few that are stuck at the top, or far outshine every 2 x 2."""
+    if values.max() == FULL_SCALE and _are_few(stuck := values == FULL_SCALE):
+        values = np.where(stuck, 0, values)
     in_pairs = np.minimum(values[1:], values[:-1])
     patch = float(np.minimum(in_pairs[:, 1:], in_pairs[:, :-1]).max(initial=0))
     highest = float(values.max())
     if highest > 2 * patch and _are_few(hot := values > int(2 * patch)):
         highest = float(values[~hot].max(initial=0))
-    return next(depth for depth in DEPTHS if highest < 2**depth)
+    return math.log2(highest + 1)
+
+
+def depth_holding(bits: float) -> BitDepth:
+    return next(depth for depth in DEPTHS if bits <= depth)
 
 
 def _depth_to_read_at(values: np.ndarray, preprocessing: Preprocessing) -> int:
     """The least of the model's own depths that holds the image. docs/images.md has a table of the other cases."""
-    least = preprocessing.bit_depth
-    if preprocessing.darkest_bit_depth <= 10 and values.max() < 2**least:  # as most are, with no search for hot pixels
+    least, deeper, darkest = preprocessing.bit_depth, preprocessing.deeper_bit_depths, preprocessing.darkest_bit_depth
+    if darkest == 8 and values.max() < 2**least:  # with no search for hot pixels
         return least
-    filled = bits_filled(values)
-    if 8 < filled < preprocessing.darkest_bit_depth:
-        raise _unknown_depth(filled, f"It is darker than any of the model's {least}-bit images", least)
-    if least > 8 and filled > least and _are_few(values >= 2**least):  # hot pixels that lie together
+    bits = bits_filled(values)
+    filled = depth_holding(bits)
+    if depth := min((depth for depth in (least, *deeper) if depth >= max(least, filled)), default=None):
+        if darkest > 8 and filled < depth and BLANK < bits < darkest + depth - least:
+            raise _unknown_depth(filled, "It is darker than any image that the model was trained on", depth)
+        return depth
+    if least > 8 and _are_few(values >= 2**least):  # hot pixels that lie together
         return least
-    known = [depth for depth in (least, *preprocessing.deeper_bit_depths) if depth >= max(least, filled)]
-    if not known and filled == 14:
+    if filled == 14:
         raise _unknown_depth(filled, "The model knows no camera of its depth", 16)
-    return min(known, default=filled)
+    return filled
 
 
 def _unknown_depth(filled: int, cause: str, deeper: int) -> UnreadableImageError:
@@ -92,7 +104,8 @@ def _opaque(alpha: np.ndarray) -> int:
 
 
 def _are_few(marked: np.ndarray) -> bool:
-    return bool(np.count_nonzero(marked) <= marked.size * MOST_HOT_SHARE)
+    line = 1 / max(min(marked.shape[:2]), SHORTEST_LINE)
+    return bool(np.count_nonzero(marked) <= marked.size * (MOST_HOT_SHARE + line))
 
 
 def _scaled(values: np.ndarray, white: int) -> np.ndarray:

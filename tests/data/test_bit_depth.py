@@ -42,6 +42,14 @@ def test_a_models_depth_outweighs_a_cluster_of_hot_pixels():
     assert gives(frame, plain, SIZE.at_bit_depth(12))
 
 
+@pytest.mark.parametrize("preprocessing", [SIZE, STORED, SIZE.at_bit_depth(12)], ids=["new", "stored", "12"])
+@pytest.mark.parametrize("where", [np.s_[:, 5], np.s_[5], np.s_[5:7, 5:7]], ids=["column", "row", "cluster"])
+def test_stuck_lines_and_clusters_change_nothing_else(preprocessing, where):
+    frame, plain = deepened(GREY, 12), GREY.copy()
+    frame[where], plain[where] = 65535, 255
+    assert gives(frame, plain, preprocessing)
+
+
 def test_small_bright_spots_are_not_hot_pixels():
     stars = DARK.copy()
     stars[:2, :2] = 200
@@ -83,21 +91,48 @@ def test_files_and_arrays_show_their_depth(depth, tmp_path):
 
 
 def test_two_cameras_each_keep_their_depth():
-    fitted = fitted_to_depths(SIZE, images("a", "x", GREY, 12) + images("b", "x", GREY, 16))
+    samples = [images(str(depth), "x", GREY, depth) + images(str(depth), "y", DIM, depth) for depth in (12, 16)]
+    fitted = fitted_to_depths(SIZE, samples[0] + samples[1])
     for depth in (12, 16):
         assert gives(deepened(GREY, depth), GREY, fitted) and gives(deepened(DIM, depth), DIM, fitted)
 
 
-def test_a_shallower_camera_than_the_models_is_refused_until_it_is_named():
+def test_highlights_show_that_a_dark_frame_is_the_deeper_cameras():
+    fitted = fitted_to_depths(SIZE, images("a", "x", GREY, 12) + images("b", "x", GREY, 16))
+    night = DARK.copy()
+    night[:3, :3] = 200
+    assert gives(deepened(night), night, fitted)
+    assert "--bit-depth 14 or --bit-depth 16" in str(try_pixels(deepened(GREY, 14), fitted))
+
+
+@pytest.mark.parametrize(("less", "more"), [(10, 12), (14, 16)])
+def test_neighbouring_depths_are_told_apart_by_the_user(less, more):
+    samples = images("a", "x", GREY, less) + images("b", "x", GREY, more)
+    with pytest.raises(DgdeployError, match=f"domain a .* --set bit_depth={less} .* --set bit_depth={more}"):
+        fitted_to_depths(SIZE, samples)
+    fitted = fitted_to_depths(SIZE.at_bit_depth(less), samples)
+    assert all(gives(deepened(GREY, depth), GREY, fitted) for depth in (less, more))
+
+
+def test_only_what_is_darker_than_every_training_image_is_refused():
+    many = [sample for _ in range(100) for sample in images("a", "x", GREY, 16)]
+    fitted = fitted_to_depths(SIZE, [*many[:201], images("a", "x", DIM, 16)[0], *many[201:]])
+    assert gives(deepened(DIM), DIM, fitted)
+    assert "--bit-depth 14 or --bit-depth 16" in str(try_pixels(deepened(GREY // 2, 14), fitted))
+
+
+@pytest.mark.parametrize("depth", [8, 10, 12, 14])
+def test_a_shallower_camera_than_the_models_is_refused_until_it_is_named(depth):
     fitted = fitted_to_depths(SIZE, images("a", "x", GREY, 16))
-    assert "--bit-depth 12" in str(try_pixels(deepened(GREY, 12), fitted))
-    assert gives(deepened(GREY, 12), GREY, fitted.at_bit_depth(12))
-    assert gives(deepened(DIM), DIM, fitted) and gives(deepened(GREY * 0), GREY * 0, fitted)
+    assert f"--bit-depth {depth}" in str(try_pixels(deepened(GREY, depth), fitted))
+    assert gives(deepened(GREY, depth), GREY, fitted.at_bit_depth(depth))
+    assert gives(deepened(GREY // 2), GREY // 2, fitted) and gives(deepened(GREY * 0), GREY * 0, fitted)
 
 
 def test_a_dark_class_and_a_dim_domain_stay_dark():
     samples = images("day", "x", GREY, 16) + images("day", "y", DARK, 16) + images("night", "x", DIM, 16)
-    assert all(gives(deepened(plain), plain, fitted_to_depths(SIZE, samples)) for plain in (GREY, DIM, DARK))
+    for fitted in (fitted_to_depths(SIZE, samples[:8]), fitted_to_depths(SIZE.at_bit_depth(16), samples)):
+        assert all(gives(deepened(plain), plain, fitted) for plain in (GREY, DIM, DARK))
 
 
 @pytest.mark.parametrize(
