@@ -9,7 +9,10 @@ from dgdeploy.data.samples import Sample, in_order
 from dgdeploy.errors import DgdeployError, listing, suggestion
 
 WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,18})(?:\.0*)?")
-NO_LABEL = re.compile(r"(?i:nan|n/a|<na>|null)|NA")  # an empty cell, as pandas, SQL and R write it
+NUMBERED_NAME = re.compile(r"(.*[^0-9])([0-9]{1,18})")
+NO_LABEL = re.compile(r"(?i:nan|n/a|<na>|null)|NA|\\N")  # an empty cell, as pandas, SQL and R write it
+NO_NUMBER = re.compile(r"(?i:none|nil|na|missing|unknown)")  # among names, these may well be classes
+BLANK_MARK = re.compile(r"[-?._\u2013\u2014]+")
 OR_TRUST = "If the labels are as you mean them, pass --trust-labels."
 
 
@@ -61,17 +64,20 @@ def spelled_as(samples: Sequence[Sample], classes: Collection[str]) -> list[Samp
 
 def require_agreement(samples: Sequence[Sample]) -> None:
     """Refuse labels that are unlikely to mean what training would take them to."""
-    if unlabelled := [sample for sample in samples if NO_LABEL.fullmatch(sample.label)]:
+    by_domain = _labels_by_domain(samples)
+    missing = _missing_marks(set().union(*by_domain.values()))
+    if unlabelled := [sample for sample in samples if sample.label in missing]:
         raise DgdeployError(
             f"{len(unlabelled):,} image(s), such as {unlabelled[0].name}, have {unlabelled[0].label!r} for a label, "
             "which stands for a missing one",
             f"Label them, or remove them. {OR_TRUST}",
         )
-    by_domain = _labels_by_domain(samples)
     _require_same_numbering(by_domain)
     domain_counts = Counter(label for labels in by_domain.values() for label in labels)
-    for domain, labels in by_domain.items():
-        if len(by_domain) > 1 and len(labels) > 1 and all(domain_counts[label] == 1 for label in labels):
+    apart = {name: labels for name, labels in by_domain.items() if all(domain_counts[one] == 1 for one in labels)}
+    _require_same_depth([sample for sample in samples if sample.domain in apart], by_domain)
+    for domain, labels in apart.items():
+        if len(by_domain) > 1 and len(labels) > 1:
             raise DgdeployError(
                 f"No class of the domain {domain!r} ({listing(in_order(labels), 3)}) is in another source",
                 f"Classes match by name, so name them alike in every domain. {OR_TRUST}",
@@ -94,20 +100,53 @@ def require_known(samples: Iterable[Sample], classes: Collection[str], otherwise
         )
 
 
+def _missing_marks(labels: set[str]) -> set[str]:
+    """Those that stand for no label. `None` is a class among names, and so is `-` among other single characters."""
+    marks = set(filter(BLANK_MARK.fullmatch, labels))
+    names = {label for label in labels - marks if number_of(label) is None}
+    missing = set(filter(NO_LABEL.fullmatch, names))
+    if len(names | marks) < len(labels) and all(map(NO_NUMBER.fullmatch, names - missing)):
+        return names | marks
+    return missing if any(len(name) == 1 for name in names) else missing | marks
+
+
+def _require_same_depth(samples: Iterable[Sample], by_domain: Mapping[str, set[str]]) -> None:
+    """`samples` are those of the domains that share no class with another."""
+    for sample in samples:
+        outer, inner = sample.path.parent.parent.name, sample.path.parent.name
+        if outer == sample.label and any(inner in by_domain[name] for name in by_domain if name != sample.domain):
+            raise DgdeployError(
+                f"The domain {sample.domain!r} has its class folders inside {outer!r}, which would be one class",
+                f"Move the folders in {sample.path.parent.parent} up a level. {OR_TRUST}",
+            )
+
+
 def _require_same_numbering(by_domain: Mapping[str, set[str]]) -> None:
-    """Counting from 0 in some domains and from 1 in others leaves none with both 0 and the highest number."""
-    numbers = {
-        domain: {number for number in map(number_of, labels) if number is not None}
-        for domain, labels in by_domain.items()
-    }
-    highest = max(set().union(*numbers.values()), default=0)
-    from_zero = [domain for domain, used in numbers.items() if 0 in used and len(used) > 1]
-    from_one = [domain for domain, used in numbers.items() if highest in used and len(used) > 1]
-    if from_zero and from_one and set(from_zero).isdisjoint(from_one):
-        raise DgdeployError(
-            f"The classes seem to be numbered from 0 in {listing(from_zero)} and from 1 in {listing(from_one)}",
-            f"Number them alike in every domain. {OR_TRUST}",
-        )
+    series: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))  # by prefix, and then by domain
+    for domain, labels in by_domain.items():
+        for label in in_order(labels):
+            if (number := number_of(label)) is not None:
+                series[""][domain].add(number)
+            elif match := NUMBERED_NAME.fullmatch(label):
+                series[match[1]][domain].add(int(match[2]))
+    for numbers in series.values():
+        _require_same_start({domain: used for domain, used in numbers.items() if len(used) > 1})
+
+
+def _require_same_start(numbers: Mapping[str, set[int]]) -> None:
+    """Counting from 0 in some domains and from 1 in others leaves none with both 0 and the highest number.
+
+    Likewise, none has both -1 and 0 if some write "no" as one and some as the other.
+    """
+    highest = max(map(max, numbers.values()), default=0)
+    for ends in ((-1, 0), (-1, highest), (0, highest)):
+        early, late = ([domain for domain, used in numbers.items() if end in used] for end in ends)
+        if early and late and set(early).isdisjoint(late):
+            raise DgdeployError(
+                f"The classes seem to be numbered from {ends[0]} in {listing(early)} "
+                f"and from {min(numbers[late[0]])} in {listing(late)}",
+                f"Number them alike in every domain. {OR_TRUST}",
+            )
 
 
 def _labels_by_domain(samples: Iterable[Sample]) -> dict[str, set[str]]:

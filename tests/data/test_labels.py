@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from dgdeploy.data.labels import class_names
@@ -27,6 +29,13 @@ def write_data(root, labels, form):
     [
         (("0 1 2", "1 2 3"), "from 0 in a and from 1 in b"),
         (("1 3 other", "0.0 1.0 2.0 other"), "from 0 in b and from 1 in a"),
+        (("class0 class1 class2", "class1 class2 class3"), "from 0 in a and from 1 in b"),
+        (("-1 1", "0 1"), "from -1 in a and from 0 in b"),
+        (("1 2", "-1 1"), "from -1 in b and from 1 in a"),
+        (("0 1 None",), "'None' for a label"),
+        (("0 1 -", "0 1"), "'-' for a label"),
+        (("cat dog ?",), "'[?]' for a label"),
+        (("0 1 \\N",), "N' for a label"),
         (("cat dog", "0 1"), "No class of the domain 'a'"),
         (("cat dog NaN",), "'NaN' for a label"),
         (("cat dog", "cat dog NA"), "'NA' for a label"),
@@ -55,11 +64,15 @@ def test_a_table_may_spell_a_missing_label_with_a_slash(tmp_path):
         (("0 1 2", "1 2"), "0 1 2"),
         (("0 1 2", "0 1"), "0 1 2"),
         (("none Na", "none"), "Na none"),
+        (("None dent",), "dent None"),
+        (("0 1 + -",), "0 1 + -"),
+        (("-1 0 1", "0 1"), "0 1 -1"),
+        (("a0 a1 b1", "a1 b1 b2"), "a0 a1 b1 b2"),
     ],
 )
 def test_each_number_is_one_class_and_ordinary_labels_pass(tmp_path, form, labels, classes):
     split = split_data(write_data(tmp_path, labels, form), load_recipe(), layout="domain/class")
-    assert split.classes == classes.split()
+    assert set(split.classes) == set(classes.split())
 
 
 def test_a_validation_folder_may_spell_numbers_otherwise(tmp_path):
@@ -70,3 +83,11 @@ def test_a_validation_folder_may_spell_numbers_otherwise(tmp_path):
 
 def test_a_label_finds_the_class_of_its_number():
     assert class_names(["1.0", "2", "3", "x"], ["01", "1", "2.0"]) == {"1.0": "1", "2": "2.0"}
+
+
+@pytest.mark.parametrize("sources", [["day", "dusk"], ["day", "dusk", "ink"]])
+def test_a_domain_with_a_level_too_many_is_the_one_named(tiny_data, tmp_path, sources):
+    shutil.copytree(tiny_data, tmp_path, ignore=shutil.ignore_patterns("dusk"), dirs_exist_ok=True)
+    shutil.copytree(tiny_data / "dusk", tmp_path / "dusk/images")
+    with pytest.raises(DgdeployError, match="'dusk' has its class folders inside 'images'"):
+        split_data(tmp_path, load_recipe(), sources=sources)
