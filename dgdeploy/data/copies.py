@@ -1,26 +1,40 @@
-"""Recognising images again, under another name or on another day, without decoding them."""
+"""Recognising images again, under another name, in another format or on another day."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import compress
 from operator import attrgetter
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
+from PIL import Image
 
 from dgdeploy.cores import usable_cores
+from dgdeploy.data.decoding import decode
+from dgdeploy.data.digest_set import among
 from dgdeploy.data.discovery import is_file
 from dgdeploy.data.samples import Sample
 from dgdeploy.data.threads import in_groups
+from dgdeploy.errors import UnreadableImageError
 from dgdeploy.files import digest, file_digest
+from dgdeploy.manifest import Preprocessing
 from dgdeploy.progress import progress
 
 DIGESTED_TOGETHER = 1024
+# The same for every model, so that digests outlive a change of size. Its size says only how far a JPEG is reduced.
+DECODING = Preprocessing(height=224, width=224, mean=(0, 0, 0), std=(1, 1, 1), reduced_jpeg_decoding=True)
 
 Size = int | tuple[int, ...]  # of a file in bytes, or of an array
+
+
+class HasSource(Protocol):
+    @property
+    def source(self) -> Path | np.ndarray: ...
 
 
 def content_digest(source: Path | np.ndarray) -> str:
@@ -33,13 +47,26 @@ def content_digest(source: Path | np.ndarray) -> str:
     return ""
 
 
-def with_digests(samples: Sequence[Sample]) -> list[Sample]:
-    digested = []
-    with progress("Looking for copies", len(samples)) as advance:
-        for group in in_groups(content_digest, samples, DIGESTED_TOGETHER, usable_cores(), attrgetter("source")):
-            digested += [replace(sample, digest=content) for sample, content in group]
-            advance(len(group))
-    return digested
+def digests_of(images: Sequence[HasSource], known: str | None = None) -> tuple[list[str], list[str]]:
+    """Those of the images' bytes, and those of their pixels.
+
+    The first stands for both where an image is an array, cannot be decoded, or is already found in the set `known`.
+    """
+    files = list(_digests(content_digest, images, "Looking for copies"))
+    unknown = ~among(files, known)
+    decoded = _digests(_pixel_digest, list(compress(images, unknown)), "Comparing pixels")
+    pictures = dict(zip(np.flatnonzero(unknown).tolist(), decoded, strict=True))
+    return files, [pictures.get(row) or file for row, file in enumerate(files)]
+
+
+def with_digests(samples: Sequence[Sample], known: str | None = None) -> list[Sample]:
+    rows = zip(samples, *digests_of(samples, known), strict=True)
+    return [replace(sample, file_digest=file, digest=picture) for sample, file, picture in rows]
+
+
+def recorded_in(encoded: str | None, samples: Sequence[Sample]) -> np.ndarray:
+    """Whether the set holds each sample, by its bytes or by its pixels."""
+    return among([s.file_digest for s in samples], encoded) | among([s.digest for s in samples], encoded)
 
 
 def samples_digest(*parts: Iterable[Sample]) -> str:
@@ -58,6 +85,26 @@ def copies_among(samples: Iterable[Sample], others: Iterable[Sample]) -> Iterato
         content = content_digest(sample.source) if (size := _size(sample)) in by_size else ""
         if content and (twin := by_content(size).get(content)):
             yield sample, twin
+
+
+def _digests(work: Callable[[Path | np.ndarray], str], images: Sequence[HasSource], title: str) -> Iterator[str]:
+    with progress(title, len(images)) as advance:
+        for group in in_groups(work, images, DIGESTED_TOGETHER, usable_cores(), attrgetter("source")):
+            yield from (result for _, result in group)
+            advance(len(group))
+
+
+def _pixel_digest(source: Path | np.ndarray) -> str:
+    found = []
+
+    def note(image: Image.Image) -> Image.Image:  # here, so that only one very large picture is held at a time
+        found.append(digest((image if image.mode == "RGB" else image.convert("RGB")).tobytes()))
+        return image
+
+    if isinstance(source, Path):
+        with suppress(UnreadableImageError):
+            decode(source, DECODING, note)
+    return "".join(found)
 
 
 def _identity(sample: Sample) -> tuple[object, ...]:

@@ -15,6 +15,7 @@ from dgdeploy.errors import DgdeployError, listing, suggestion
 log = logging.getLogger(__name__)
 
 SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "crossval", "test", "testing", "full"}
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 
 
 def domain_name(root: Path) -> str:
@@ -77,8 +78,18 @@ def read_folders(
     if not samples:
         raise DgdeployError(f"{root} has no images when read as {layout}/<image>", "Check the folder and --layout.")
     bare = [outer for outer, inners in tree.items() if layout == "domain/class" and not inners]
-    unlabelled = [folder for folder in bare if _images_in(folder) or not entries(folder)]
-    return Dataset(in_order(group.domain for group in groups), samples, empty, unlabelled=unlabelled)
+    unlabelled = list(filter(_is_lost_domain, bare))
+    others = [folder for folder in bare if folder not in unlabelled]
+    if report_strays and others:
+        log.warning("Ignoring %d folder(s) with no images in %s: %s", len(others), root, listing(map(_name, others)))
+    domain_names = in_order(group.domain for group in groups)
+    return Dataset(domain_names, samples, empty, unlabelled=unlabelled, other_folders=others)
+
+
+def _is_lost_domain(folder: Path) -> bool:
+    """For a folder without class folders: it is empty like a share that is not mounted, or holds images or archives."""
+    names = [entry.name for entry in entries(folder)]
+    return not names or any(is_image_name(name) or name.lower().endswith(ARCHIVE_SUFFIXES) for name in names)
 
 
 def _tree(root: Path) -> dict[Path, list[Path]]:

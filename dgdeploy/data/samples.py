@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -36,7 +36,8 @@ class Sample:
     row: int = 0  # in the stack, if the file holds one
     stack: ImageStack | None = field(default=None, compare=False, repr=False)
     group: str = ""  # images that share one stay on one side of the validation split
-    digest: str = field(default="", compare=False, repr=False)  # of its content, once `with_digests` has read it
+    digest: str = field(default="", compare=False, repr=False)  # of its pixels, once `with_digests` has read it
+    file_digest: str = field(default="", compare=False, repr=False)  # of its bytes, which no decoder can change
 
     @property
     def source(self) -> Path | np.ndarray:
@@ -56,7 +57,8 @@ class Dataset:
     empty: list[Sample] = field(default_factory=list)  # class folders with no image in them
     training: list[Sample] | None = None  # where the publisher set them apart from `samples`
     validation: list[Sample] = field(default_factory=list)  # likewise
-    unlabelled: list[Path] = field(default_factory=list)  # domain folders that are empty, or lack classes or lists
+    unlabelled: list[Path] = field(default_factory=list)  # domain folders that are empty, packed, or lack labels
+    other_folders: list[Path] = field(default_factory=list)  # beside the domains, with only other files in them
 
     @property
     def trainable(self) -> list[Sample]:
@@ -69,16 +71,23 @@ class Dataset:
         trained = self.domains if self.training is None else {sample.domain for sample in self.training}
         return [name for name in self.domains if name not in trained]
 
-    def require_every_domain(self) -> None:
+    def require_every_domain(self, passing_over: Collection[str] = ()) -> None:
         """For work on all domains. A share that is not mounted leaves an empty folder."""
-        if self.unlabelled:
-            raise DgdeployError(
-                f"The domain folder {self.unlabelled[0]} gives no labelled images",
-                "Restore its class folders or its lists, move it out of the data, or name the domains to use.",
-            )
+        self.require_images_in({canonical(folder.name) for folder in self.unlabelled}.difference(passing_over))
+
+    def require_images_in(self, names: Collection[str]) -> None:
+        """A folder with one of these names is a domain, whatever is left in it."""
+        for folder in [*self.unlabelled, *self.other_folders]:
+            if canonical(folder.name) in names:
+                raise DgdeployError(
+                    f"The domain folder {folder} gives no labelled images",
+                    "Restore or unpack its class folders or its lists, move it out of the data, "
+                    "or name the domains to use.",
+                )
 
     def require_domains(self, names: Iterable[str]) -> list[str]:
         wanted = in_order(map(canonical, names))
+        self.require_images_in(wanted)
         for name in wanted:
             if name not in self.domains:
                 raise DgdeployError(f"There is no domain {name!r} in the data", suggestion(name, self.domains))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dgdeploy.data.copies import digests_of
 from dgdeploy.data.digest_set import among
 from dgdeploy.data.losses import require_few_lost
 from dgdeploy.data.run_images import RUN_IMAGES, ListedImage, read_run_images
@@ -78,7 +79,7 @@ def validated(reference: Classifier, images: list[CheckImage]) -> ClassifierInfo
 
 def _not_trained_on(images: list[CheckImage], training_digests: str, folder: Path) -> list[CheckImage]:
     """A model is too sure of its training images, so of a run's whole data only its validation images will do."""
-    trained = among([image.digest() for image in images], training_digests)
+    trained = among(digests_of(images, training_digests)[1], training_digests)
     if trained.all():
         raise DgdeployError(f"The model was trained on every image in {folder}", "Pass other source images.")
     if trained.any():

@@ -21,7 +21,7 @@ from dgdeploy.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
-MOST_RECORDED_IMAGES = 10_000_000  # their digests take 30 MB, so that both sets fit in a manifest
+MOST_RECORDED_IMAGES = 5_000_000  # their digests take 30 MB, so that both sets fit in a manifest
 
 
 def checked_network(recipe: Recipe, split: Split, *, needs_weights: bool) -> nn.Module:
@@ -57,7 +57,7 @@ def _head_rows(split: Split, weights: str) -> dict[int, int]:
     if earlier:
         log.info("Keeping the last layer of %s for %d of the %d classes", weights, len(names), len(classes))
     else:
-        log.info("Starting a new last layer, since no manifest beside %s names its classes", weights)
+        log.info("Starting a new last layer, since the classes of %s are not known", weights)
     return {place: places[names[name]] for place, name in enumerate(classes) if name in names}
 
 
@@ -66,7 +66,7 @@ def preprocessing_for(network: nn.Module, recipe: Recipe, split: Split) -> Prepr
     height, width = recipe.image_size
     mean, std, depth = config["mean"], config["std"], recipe.bit_depth
     plain = Preprocessing(height=height, width=width, mean=mean, std=std, bit_depth=depth, reduced_jpeg_decoding=True)
-    return fitted_to_depths(plain, split.training)
+    return fitted_to_depths(plain, [*split.training, *split.validation])
 
 
 def manifest_for(split: Split, preprocessing: Preprocessing, recipe: Recipe) -> Manifest:
@@ -89,5 +89,5 @@ def manifest_for(split: Split, preprocessing: Preprocessing, recipe: Recipe) -> 
 def _digests(samples: Sequence[Sample], inherited: str | None) -> str | None:
     if len(samples) > MOST_RECORDED_IMAGES:
         return None
-    digests = [sample.digest for sample in samples]
+    digests = [digest for sample in samples for digest in (sample.file_digest, sample.digest)]
     return joined_sets(inherited, encode_digests(compress(digests, ~among(digests, inherited))))

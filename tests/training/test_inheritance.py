@@ -5,13 +5,15 @@ import shutil
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save, save_file
 
 from dgdeploy.data.run_images import read_run_images
 from dgdeploy.evaluation.accuracy import evaluate
 from dgdeploy.nn import create_model
 from dgdeploy.runtime import Classifier
+from dgdeploy.runtime.stored.checkpoint import read_checkpoint, write_checkpoint
 from dgdeploy.training import load_recipe, train
+from dgdeploy.training.inheritance import inherited_by
 from tests.training.runs import SHORT, outcome, train_briefly, train_until
 
 STILL = {"steps": 1, "lr": 1e-12}
@@ -31,8 +33,27 @@ def test_the_head_is_kept_by_name_without_a_warning(tiny_run, tiny_data, tmp_pat
 
 
 def test_a_head_whose_classes_are_unknown_is_not_kept_by_position(tiny_run, tiny_data, tmp_path):
-    train_briefly(tiny_data, tmp_path / "run", weights=shutil.copy(tiny_run / "model.safetensors", tmp_path), **STILL)
+    save_file(load_file(tiny_run / "model.safetensors"), tmp_path / "bare.safetensors")
+    shutil.copy(tiny_run / "manifest.json", tmp_path)  # of other weights, by its checksum
+    train_briefly(tiny_data, tmp_path / "run", weights=str(tmp_path / "bare.safetensors"), **STILL)
     assert not torch.allclose(head(tmp_path / "run"), head(tiny_run))
+
+
+def inherited(weights):
+    return inherited_by(load_recipe(weights=str(weights)))
+
+
+def test_a_checkpoint_is_recognised_away_from_its_run(tiny_run, tmp_path):
+    lone = inherited(shutil.copy(tiny_run / "model.safetensors", tmp_path / "lone.safetensors"))
+    assert lone == inherited(tiny_run / "model.safetensors") and lone.domains == ["day", "dusk"]
+
+
+def test_an_older_checkpoint_is_matched_to_its_manifest_under_any_name(tiny_run, tmp_path):
+    (run := tmp_path / "run").mkdir()
+    write_checkpoint(run, save(load_file(tiny_run / "model.safetensors")), read_checkpoint(tiny_run)[0])
+    renamed = (run / "model.safetensors").rename(run / "best.safetensors")
+    (tmp_path / "link.safetensors").symlink_to(renamed)
+    assert inherited(renamed) == inherited(tmp_path / "link.safetensors") == inherited(tiny_run / "model.safetensors")
 
 
 @pytest.mark.parametrize("backbone", ["test_resnet", "test_vit", "lenet5"])

@@ -38,6 +38,7 @@ class Outcomes(Selection):
     features: dict[int, np.ndarray]  # by row, for the sample that the report maps
     shifts: dict[str, Shift]  # by domain; empty if the model has no feature statistics
     unreadable: dict[str, str]
+    copies: int  # of other images in the same domain and class; they have no row
 
     @cached_property
     def right(self) -> np.ndarray:
@@ -48,10 +49,18 @@ class Outcomes(Selection):
         return _rows_by_domain(self.samples)
 
     @cached_property
-    def headline_rows(self) -> np.ndarray:
+    def unseen_rows(self) -> np.ndarray:
         """The images of unseen domains, or all if every domain was seen."""
         unseen = [rows for name, rows in self.rows_by_domain.items() if name not in self.seen]
         return np.concatenate(unseen or list(self.rows_by_domain.values()))
+
+    @cached_property
+    def headline_rows(self) -> np.ndarray:
+        """The same, with an image that is in several domains taken once."""
+        first: dict[tuple[str, str], int] = {}
+        for row in self.unseen_rows.tolist():
+            first.setdefault(_content(self.samples[row]), row)
+        return np.array(list(first.values()))
 
     @cached_property
     def mistaken_rows(self) -> np.ndarray:
@@ -90,6 +99,7 @@ def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: Classifie
     mapped, shifts = _rows_to_map(samples, seed), DomainShifts(info.feature_statistics)
     kept: list[Sample] = []
     lost: list[Sample] = []
+    counted = set()
     predicted, confidence, features, unreadable = [], [], {}, {}
     with progress("Evaluating", len(samples)) as advance:
         for row, (sample, score) in enumerate(zip(samples, scores, strict=True)):
@@ -99,6 +109,9 @@ def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: Classifie
                 unreadable[sample.name] = score.error
                 lost.append(sample)
                 continue
+            if (key := (sample.domain, *_content(sample))) in counted:
+                continue
+            counted.add(key)
             if row in mapped and np.isfinite(score.features).all():
                 features[len(kept)] = score.features.flatten()  # a copy, which lets go of the batch
             shifts.add(sample.domain, score)
@@ -117,7 +130,13 @@ def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: Classifie
         seen=seen_domains(info),
         shifts=shifts.results(),
         unreadable=unreadable,
+        copies=len(samples) - len(kept) - len(lost),
     )
+
+
+def _content(sample: Sample) -> tuple[str, str]:
+    """A copy is no further test of a model, and would narrow the interval."""
+    return sample.digest or sample.name, sample.label
 
 
 def _rows_to_map(samples: Sequence[Sample], seed: int) -> set[int]:

@@ -56,6 +56,7 @@ class Evaluation(Figures):
     unknown_classes: dict[str, int]  # classes that the model lacks, with their image counts; left out of the figures
     unreadable: dict[str, str]  # name -> error; left out of the figures
     trained_on: dict[str, int]  # by domain, the model's own images; left out of the figures
+    copies: int  # of other images in the data, each of which counts once
     untested_classes: list[str]  # the model's classes of which the headline has no image
     images_checked: bool  # False if the model does not record its images, so that only names were compared
     includes_training_images: bool
@@ -128,6 +129,7 @@ def summarise(outcomes: Outcomes, corruptions: Robustness | None = None) -> Eval
         unknown_classes=outcomes.unknown_classes,
         unreadable=outcomes.unreadable,
         trained_on=outcomes.trained_on,
+        copies=outcomes.copies + len(outcomes.unseen_rows) - len(rows),
         untested_classes=[name for name in outcomes.info.classes if name not in confusion],
         images_checked=outcomes.info.training_digests is not None,
         includes_training_images=outcomes.includes_training_images,

@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from dgdeploy.choices import Layout
-from dgdeploy.data.copies import with_digests
+from dgdeploy.data.copies import recorded_in, with_digests
 from dgdeploy.data.datasets import read_dataset
-from dgdeploy.data.digest_set import among
 from dgdeploy.data.discovery import entries
 from dgdeploy.data.folders import domain_name
 from dgdeploy.data.labels import require_known, spelled_as
@@ -47,7 +46,7 @@ def select_images(
     skip_unknown_classes: bool,
     include_training_images: bool,
 ) -> tuple[list[Sample], Selection]:
-    labelled = _labelled_samples(data, info.classes, domains, layout)
+    labelled = _labelled_samples(data, info, domains, layout)
     known = set(info.classes)
     samples = [sample for sample in labelled if sample.label in known]
     if not samples:
@@ -56,7 +55,8 @@ def select_images(
         )
     if not skip_unknown_classes:
         require_known(labelled, info.classes, "To score only the classes that it has, pass --skip-unknown-classes.")
-    trained, validated = _used_by(info, samples)
+    samples = with_digests(samples, known=None if include_training_images else info.training_digests)
+    trained, validated = recorded_in(info.training_digests, samples), recorded_in(info.validation_digests, samples)
     seen = _seen_among(samples, trained | validated, info, data)
     is_seen = np.array([sample.domain in seen for sample in samples])
     # Validation images are the fair measure of a seen domain. In an unseen one they are a leak like any other.
@@ -77,11 +77,13 @@ def select_images(
 
 
 def _labelled_samples(
-    data: Path, classes: Collection[str], domains: Collection[str], layout: Layout | None
+    data: Path, info: ClassifierInfo, domains: Collection[str], layout: Layout | None
 ) -> list[Sample]:
+    classes = info.classes
     dataset = read_dataset(data, layout, domains=domains, classes=classes)
     if not domains:
         dataset.require_every_domain()
+        dataset.require_images_in({*seen_domains(info), *info.target_domains})
     wanted = set(dataset.require_domains(domains) or dataset.domains)
     samples = [sample for sample in dataset.samples if sample.domain in wanted]
     filled = {sample.domain for sample in samples}
@@ -91,14 +93,9 @@ def _labelled_samples(
             folder.domain not in filled or (folder.label in classes and entries(folder.path))
         ):
             raise empty_class(folder)
+        if folder.domain in wanted and folder.label not in classes:
+            log.warning("Ignoring the folder %s, which has no images", folder.path)
     return spelled_as(samples, classes)
-
-
-def _used_by(info: ClassifierInfo, samples: Sequence[Sample]) -> tuple[np.ndarray, np.ndarray]:
-    """Whether the model was trained on each image, and whether the image helped to choose its checkpoint."""
-    recorded = info.training_digests or info.validation_digests
-    digests = [sample.digest for sample in (with_digests(samples) if recorded else samples)]
-    return among(digests, info.training_digests), among(digests, info.validation_digests)
 
 
 def _seen_among(samples: Sequence[Sample], used: np.ndarray, info: ClassifierInfo, data: Path) -> set[str]:

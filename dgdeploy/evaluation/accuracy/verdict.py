@@ -127,6 +127,8 @@ def _left_out(result: Evaluation) -> str:
         parts.append(f"{sum(own.values()):,} image(s) that were used in training ({places})")
     if unknown := result.unknown_classes:
         parts.append(f"{sum(unknown.values()):,} image(s) of classes that the model lacks ({listing(unknown, 3)})")
+    if result.copies:
+        parts.append(f"{result.copies:,} {'copy' if result.copies == 1 else 'copies'} of other images in the data")
     if result.unreadable:
         parts.append(f"{len(result.unreadable):,} image(s) that could not be classified")
     return f"Left out: {', and '.join(parts)}." if parts else ""

@@ -8,10 +8,9 @@ from itertools import compress
 from pathlib import Path
 
 from dgdeploy.choices import Layout
-from dgdeploy.data.copies import samples_digest, with_digests
+from dgdeploy.data.copies import recorded_in, samples_digest, with_digests
 from dgdeploy.data.datasets import read_dataset
 from dgdeploy.data.datasets.names import stored_name
-from dgdeploy.data.digest_set import among
 from dgdeploy.data.labels import classes_of, require_agreement, spelled_as
 from dgdeploy.data.run_images import Inherited, ListedImage, RunImages
 from dgdeploy.data.samples import Dataset, Sample, empty_class, in_order, require_unicode
@@ -108,7 +107,7 @@ def split_data(
     if val:
         # A target's own training and validation lists are no more fit to validate on than its test list.
         unscored = [sample for sample in [*(dataset.training or ()), *dataset.validation] if sample.domain not in used]
-        training, validation = with_own_validation(training, held_out + unscored, val)
+        training, validation = with_own_validation(training, held_out + unscored, val, checked=checked)
     elif validators:
         validation = with_digests([sample for sample in dataset.samples if sample.domain in validators])
     else:
@@ -171,8 +170,8 @@ def _listed(samples: Sequence[Sample]) -> list[ListedImage]:
 
 def _learned(samples: Sequence[Sample], inherited: Inherited | None) -> set[str]:
     """The digests of those that the starting weights were trained on."""
-    digests = [sample.digest for sample in samples]
-    return set(compress(digests, among(digests, inherited.training_digests))) if inherited else set()
+    trained = recorded_in(inherited.training_digests if inherited else None, samples)
+    return {sample.digest for sample in compress(samples, trained)}
 
 
 def _without_leaks(split: Split, recipe: Recipe) -> Split:

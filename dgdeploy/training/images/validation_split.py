@@ -15,12 +15,15 @@ from dgdeploy.training.recipe import Recipe
 
 
 def with_own_validation(
-    training: list[Sample], held_out: list[Sample], folder: Path
+    training: list[Sample], held_out: list[Sample], folder: Path, *, checked: bool
 ) -> tuple[list[Sample], list[Sample]]:
     """The user's folder validates. Its images leave the training set, and those of target domains are left out."""
     targets = {sample.domain for sample in held_out}
     classes = {sample.label for sample in training}
-    found = spelled_as(read_dataset(folder, classes=classes).samples, classes)
+    dataset = read_dataset(folder, classes=classes)
+    if checked:
+        dataset.require_every_domain(passing_over=targets)
+    found = spelled_as(dataset.samples, classes)
     validation = _not_among([sample for sample in found if sample.domain not in targets], held_out)
     if not validation:
         raise DgdeployError(f"The validation folder {folder} is a target domain", "Validate on source images.")

@@ -13,7 +13,15 @@ from torch import Tensor
 from dgdeploy.data.run_images import RUN_IMAGES, RUN_MARKER, RunImages
 from dgdeploy.errors import DgdeployError
 from dgdeploy.files import require_writable_parent, write_bytes, write_text
-from dgdeploy.manifest import RUN_MANIFEST, RUN_STATE, RUN_WEIGHTS, Manifest, parse_stored, read_stored_text
+from dgdeploy.manifest import (
+    RUN_MANIFEST,
+    RUN_STATE,
+    RUN_WEIGHTS,
+    Manifest,
+    parse_stored,
+    read_stored_text,
+    stored_text,
+)
 from dgdeploy.runtime.stored.checkpoint import NEXT_MANIFEST, mark_finished, settle_checkpoint, write_checkpoint
 from dgdeploy.training.recipe import Recipe, load_recipe
 from dgdeploy.training.storage.records import History, TrainingResult, Validation
@@ -22,6 +30,7 @@ from dgdeploy.training.storage.state_file import read_state, write_state
 
 RECIPE, METRICS, STATE, RESULT, LOCK = "recipe.toml", "metrics.jsonl", RUN_STATE, "result.json", ".lock"
 METHOD, REPORT, BOARD = "method.safetensors", "training-report.html", "tensorboard"
+HEADER_KEY = "dgdeploy"  # of the manifest in the header of the weights
 PROGRESS = (RESULT, STATE, REPORT, METHOD, METRICS)  # what a new run must not inherit
 SETTINGS_OF_SPEED = {"cache_gb", "compile"}
 SETTINGS_THAT_LEAVE_WEIGHTS_ALONE = SETTINGS_OF_SPEED | {"trust_labels", "allow_shared_groups"}
@@ -110,7 +119,11 @@ class RunFolder:
         self.require_same_recipe(recipe)
 
     def save_best(self, weights: dict[str, Tensor], manifest: Manifest, method: dict[str, Tensor]) -> None:
-        write_checkpoint(self.home, save(weights), manifest)
+        """The weights say what they have seen, since they may be copied without the run to start another."""
+        assert manifest.classifier
+        unfitted = manifest.classifier.model_copy(update={"temperature": None, "feature_statistics": None})
+        header = {HEADER_KEY: stored_text(manifest.model_copy(update={"classifier": unfitted}), self.home)}
+        write_checkpoint(self.home, save(weights, header), manifest)
         if method:
             write_bytes(self.home / METHOD, save(method))
 

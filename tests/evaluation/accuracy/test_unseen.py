@@ -2,7 +2,9 @@ import json
 import shutil
 
 import pytest
+from PIL import Image
 
+from dgdeploy.data import copies
 from dgdeploy.errors import DgdeployError
 from dgdeploy.evaluation.accuracy import evaluate, verdict
 from dgdeploy.runtime import Classifier
@@ -121,3 +123,45 @@ def test_the_worst_domain_is_among_the_headlines(classifier, data):
     result = evaluate(classifier, data)
     assert result.domains["day"].accuracy < result.accuracy
     assert result.worst_domain == "ink"
+
+
+@pytest.mark.parametrize("domain", ["ink", "dusk"])
+def test_a_domain_that_the_model_names_does_not_vanish(classifier, data, domain):
+    shutil.rmtree(data / domain)
+    (data / domain).mkdir()
+    (data / domain / "NOT_MOUNTED.txt").touch()
+    with pytest.raises(DgdeployError, match=f"{domain} gives no labelled images"):
+        evaluate(classifier, data)
+    assert evaluate(classifier, data, domains=["day"]).count == 9
+
+
+@pytest.mark.parametrize("place", [".", "ink"])
+def test_another_folder_without_images_is_named(classifier, data, caplog, place):
+    (data / place / "notes").mkdir()
+    (data / place / "notes/README").touch()
+    assert evaluate(classifier, data / place).count == 48
+    assert "notes" in caplog.text
+
+
+def test_a_source_that_was_saved_again_is_seen(classifier, data):
+    for file in (data / "day").rename(data / "new").glob("*/*"):
+        Image.open(file).convert("RGBA").save(file, compress_level=1, dpi=(300, 300))
+    result = evaluate(classifier, data)
+    assert (counts(result)["new"], result.trained_on["new"], result.count) == ((9, True), 39, 48)
+
+
+def test_the_same_files_are_recognised_where_they_decode_otherwise(classifier, data, monkeypatch):
+    monkeypatch.setattr(copies, "decode", lambda source, _, shrink: shrink(Image.open(source).rotate(90)))
+    (data / "day").rename(data / "new")
+    assert counts(evaluate(classifier, data))["new"] == (9, True)
+
+
+def test_copies_in_a_test_set_count_once(classifier, data):
+    before = evaluate(classifier, data)
+    shutil.copytree(data / "ink", data / "twin")
+    for file in list(data.glob("ink/bars/*")):
+        Image.open(file).save(file.with_suffix(".bmp"))
+    result = evaluate(classifier, data)
+    assert (result.count, result.interval, result.confusion) == (48, before.interval, before.confusion)
+    assert counts(result)["ink"] == counts(result)["twin"] == (48, False)
+    assert "64 copies of other images" in " ".join(verdict.findings(result))

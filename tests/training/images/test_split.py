@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from dgdeploy.data.copies import copies_among
 from dgdeploy.data.samples import Sample
@@ -97,6 +98,28 @@ def test_copies_stay_on_one_side(tiny_data, tmp_path, twin):
     assert not contents(split.training) & contents(split.validation)
 
 
+def test_the_same_pixels_stay_on_one_side(tiny_data, tmp_path):
+    data = shutil.copytree(tiny_data / "day", tmp_path / "day")
+    for file in list(data.glob("*/*")):
+        Image.open(file).save(file.with_suffix(".bmp"))
+    split = split_data(data, load_recipe())
+    training, validation = ({s.path.with_suffix("") for s in part} for part in (split.training, split.validation))
+    assert len(validation) == 9 and not training & validation
+
+
+def test_a_folder_of_other_files_is_named_and_cannot_be_a_target(tiny_data, tmp_path, caplog):
+    data = shutil.copytree(tiny_data, tmp_path / "data")
+    (data / "night").mkdir()
+    (data / "night/NOT_MOUNTED.txt").touch()
+    assert split_data(data, load_recipe(), targets=["ink"]).sources == ["day", "dusk"]
+    assert "night" in caplog.text
+    with pytest.raises(DgdeployError, match="night gives no labelled images"):
+        split_data(data, load_recipe(), targets=["night"])
+    (data / "night/bars.zip").touch()
+    with pytest.raises(DgdeployError, match="night gives no labelled images"):
+        split_data(tiny_data, load_recipe(), sources=["day"], val=data)
+
+
 def test_copies_in_an_array_stay_on_one_side(tmp_path):
     images = np.arange(20 * 4, dtype=np.uint8).reshape(20, 2, 2)
     np.savez(tmp_path / "a", images=np.tile(images, (2, 1, 1)), labels=[0, 1] * 20)
@@ -132,7 +155,7 @@ def test_no_digest_is_on_both_sides_and_none_that_was_learned_validates(rows, se
     assert not {sample.digest for sample in validation} & {"0", "1", *(sample.digest for sample in training)}
 
 
-@pytest.mark.parametrize("loose", [[], ["1.png"]], ids=["not mounted", "only loose images"])
+@pytest.mark.parametrize("loose", [[], ["1.png"], ["bars.ZIP", "README"], ["all.tar.gz"]])
 def test_a_domain_folder_without_classes_is_not_passed_over(tiny_data, tmp_path, loose):
     data = shutil.copytree(tiny_data, tmp_path / "data")
     (data / "night").mkdir()
