@@ -57,9 +57,9 @@ class Outcomes(Selection):
     @cached_property
     def headline_rows(self) -> np.ndarray:
         """The same, with an image that is in several domains taken once."""
-        first: dict[tuple[str, str], int] = {}
+        first: dict[tuple[str | int, str], int] = {}
         for row in self.unseen_rows.tolist():
-            first.setdefault(_content(self.samples[row]), row)
+            first.setdefault(_content(self.samples, row), row)
         return np.array(list(first.values()))
 
     @cached_property
@@ -109,7 +109,7 @@ def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: Classifie
                 unreadable[sample.name] = score.error
                 lost.append(sample)
                 continue
-            if (key := (sample.domain, *_content(sample))) in counted:
+            if (key := (sample.domain, *_content(samples, row))) in counted:
                 continue
             counted.add(key)
             if row in mapped and np.isfinite(score.features).all():
@@ -134,9 +134,9 @@ def collect(samples: Sequence[Sample], scores: Iterable[Scores], info: Classifie
     )
 
 
-def _content(sample: Sample) -> tuple[str, str]:
+def _content(samples: Sequence[Sample], row: int) -> tuple[str | int, str]:
     """A copy is no further test of a model, and would narrow the interval."""
-    return sample.digest or sample.name, sample.label
+    return samples[row].digest or row, samples[row].label
 
 
 def _rows_to_map(samples: Sequence[Sample], seed: int) -> set[int]:
