@@ -10,7 +10,7 @@ def half_type(device: torch.device, network: nn.Module, image_size: tuple[int, i
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
     # Without instructions for it, a CPU runs BF16 slower than FP32.
-    fast = torch.cpu._is_avx512_bf16_supported()
+    fast = torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.bfloat16 if fast and not _strides_past_a_map(network, image_size) else None
 
 

@@ -65,12 +65,12 @@ def test_a_fixed_last_scnorm_stays_fixed():
 
 @pytest.mark.parametrize(("size", "expected"), [("16", None), ("64x16", None), ("32", torch.bfloat16)])
 def test_a_cpu_uses_half_precision_unless_a_map_is_narrower_than_a_stride(size, expected, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
     assert make_learner(norm="none", image_size=size, mixed_precision=True).half_type is expected
 
 
 def test_a_run_that_began_in_full_precision_on_a_cpu_goes_on_in_it(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
     student = make_learner(mixed_precision=True)
     student.restore({name: t for name, t in student.state().items() if name.startswith(("network/", "momentum/"))})
     assert student.half_type is None
