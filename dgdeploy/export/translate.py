@@ -106,9 +106,8 @@ def translate(
         log.info("The batch is fixed, as it was when the model was traced: the export takes only these input shapes")
     if batches != BatchRange():
         log.info(f"The export takes batches of {batches}: at other sizes the model may take a path that was not traced")
-    for operator in dict.fromkeys(
-        node.op_type + node.meta[ANNOTATION].place for node in nodes_without_cuda(graph.graph)
-    ):
+    on_cpu = [node.op_type + node.meta[ANNOTATION].place for node in nodes_without_cuda(graph.graph)]
+    for operator in dict.fromkeys(on_cpu):
         log.warning(
             f"ONNX Runtime has no CUDA kernel for the operator {operator}. To run the export there on a GPU, write "
             "that step with other operators or in floating point"

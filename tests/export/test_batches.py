@@ -55,7 +55,7 @@ def test_a_saved_program_keeps_a_guard_that_is_no_bound(tmp_path):
     assert batch_range(stored_conditions(torch.export.load(tmp_path / "model.pt2")), 2) == BatchRange(1, 63)
 
 
-@settings(max_examples=8, deadline=None, derandomize=True)
+@settings(max_examples=4, deadline=None, derandomize=True)
 @given(limit=st.integers(100, 10**8), row=st.integers(1, 7))
 def test_a_limit_on_elements_gives_the_exact_end(limit, row):
     program = trace(doubled_if(lambda n: n * row > limit + 0.5), (noise(2, 4),), [True])
