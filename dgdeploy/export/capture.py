@@ -5,7 +5,7 @@ import io
 import logging
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from itertools import compress
@@ -19,9 +19,8 @@ from torch.utils import _pytree as pytree
 
 from dgdeploy.errors import DgdeployError, first_line
 from dgdeploy.export.batches import batch_range, traced_conditions
-from dgdeploy.export.copies import inference_copy as inference_copy
 from dgdeploy.export.origins import source_line
-from dgdeploy.export.rehearsal import Readings, Replay, agreed, rehearse
+from dgdeploy.export.rehearsal import Readings, Rehearsal, Replay, Site, differing, rehearse
 from dgdeploy.export.tracing_aids import is_dynamic, traceable_libraries
 
 # PyTorch fixes a size that it finds equal to some other size or stride, so the one that it sees is unusual.
@@ -109,11 +108,15 @@ def trace_model(
     tensors = tensors_in(arguments)
     size = next((len(tensor) for tensor in tensors if tensor.ndim), 1)
     wanted = [dynamic_batch and tensor.ndim > 0 and len(tensor) == size for tensor in tensors]
-    readings, checks = _rehearsed(module, with_batch(arguments, wanted, size))
+    readings, checks, scalars = _rehearsed(module, with_batch(arguments, wanted, size))
     if not any(wanted):
         return trace(module, arguments, wanted, readings=readings), checks
     if readings:  # what changes with the size of the batch is no constant
-        readings = agreed(readings, _rehearsed(module, with_batch(arguments, wanted, 2 * size))[0])
+        doubled = _rehearsed(module, with_batch(arguments, wanted, 2 * size))
+        # A test of such a value can agree at these two sizes, and fail at a third.
+        if varying := differing(scalars, doubled.scalars):
+            readings, checks, _ = _rehearsed(module, with_batch(arguments, wanted, size), varying)
+        readings = {site: readings[site] for site in readings.keys() - differing(readings, doubled.readings)}
 
     def traced(batched: list[bool]) -> ExportedProgram:
         with suppress(DgdeployError):
@@ -134,9 +137,9 @@ def trace_model(
     return program if found == wanted else traced(found), checks
 
 
-def _rehearsed(module: nn.Module, arguments: tuple[Any, ...]) -> tuple[Readings, list[str]]:
+def _rehearsed(module: nn.Module, arguments: tuple[Any, ...], varying: Collection[Site] = ()) -> Rehearsal:
     """A copy runs, so that what a model caches on itself does not depend on the rehearsal's batch."""
-    return rehearse(partial(copy.deepcopy(module), *arguments), tensors_in(arguments))
+    return rehearse(partial(copy.deepcopy(module), *arguments), tensors_in(arguments), varying)
 
 
 def _where_fixed(program: ExportedProgram) -> str:

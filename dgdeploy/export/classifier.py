@@ -19,7 +19,7 @@ from dgdeploy.evaluation import check_images
 from dgdeploy.evaluation.parity.classifiers import compare_classifiers
 from dgdeploy.evaluation.parity.report import ParityReport
 from dgdeploy.export.activation import with_logits
-from dgdeploy.export.capture import inference_copy
+from dgdeploy.export.copies import inference_copy
 from dgdeploy.export.precision.int8 import choose_images
 from dgdeploy.export.publish import publish, require_publishable
 from dgdeploy.export.translate import translate

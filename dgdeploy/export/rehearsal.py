@@ -9,11 +9,11 @@ model, such as a module-level dict of windows, which would otherwise keep the tr
 import ast
 import linecache
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from copy import copy
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,27 +31,34 @@ READS = frozenset(
 INDEXING = frozenset({"__getitem__", "__setitem__"})
 COMPLAINTS = frozenset({"print", "warn", "warning", "error", "info", "debug"})
 
-# What each (file, line, function) gave, in order. None stands for a value that tracing must not be told.
-Readings = dict[tuple[str, int, str], list[Any]]
+Site = tuple[str, int, str]  # a file, a line and a function
+# What each site gave, in order. None stands for a value that tracing must not be told.
+Readings = dict[Site, list[Any]]
 
 
-def rehearse(run: Callable[[], Any], inputs: Iterable[Tensor]) -> tuple[Readings, list[str]]:
-    """The values that were read, and the line of each check on the data."""
+class Rehearsal(NamedTuple):
+    readings: Readings
+    checks: list[str]  # the line of each check on the data
+    scalars: Readings  # each tensor of one value that was computed from no input
+
+
+def rehearse(run: Callable[[], Any], inputs: Iterable[Tensor], varying: Collection[Site] = ()) -> Rehearsal:
+    """What is computed at the `varying` sites counts as an input."""
     dependence = _Dependence(inputs)
-    recorder = _Recorder(dependence)
+    recorder = _Recorder(dependence, varying)
     with suppress(Exception), torch.no_grad(), dependence, recorder:  # tracing meets the same error, and reports it
         run()
     known = {site: values for site, values in recorder.readings.items() if any(value is not None for value in values)}
-    return known, list(dict.fromkeys(recorder.checks))
+    return Rehearsal(known, list(dict.fromkeys(recorder.checks)), recorder.scalars)
 
 
-def agreed(first: Readings, second: Readings) -> Readings:
-    """Without the places at which two rehearsals differ."""
+def differing(first: Readings, second: Readings) -> set[Site]:
+    """The places at which two rehearsals differ."""
 
     def same(values: list[Any], others: list[Any]) -> bool:
         return len(values) == len(others) and all(map(np.array_equal, values, others))
 
-    return {site: values for site, values in first.items() if same(values, second.get(site, values))}
+    return {site for site, values in first.items() if not same(values, second.get(site, values))}
 
 
 class Replay(TorchFunctionMode):
@@ -100,11 +107,12 @@ class _Dependence(TorchDispatchMode):
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, dependence: _Dependence) -> None:
+    def __init__(self, dependence: _Dependence, varying: Collection[Site]) -> None:
         super().__init__()
         self.readings: Readings = defaultdict(list)
         self.checks: list[str] = []
-        self._dependence = dependence
+        self.scalars: Readings = defaultdict(list)
+        self._dependence, self._varying = dependence, varying
         self._escaped = False  # an input's value has become a Python number, which cannot be followed
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -112,6 +120,10 @@ class _Recorder(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name not in ("to", "type_as") and self._dependence.holds((args, kwargs)):
             self._dependence.add(result)  # no operator links `torch.tensor([x.max()])` to `x`
+        elif _is_new_scalar(result, args) and not self._dependence.holds(result):
+            self.scalars[site := (*calling_line(), name)].append(result.item())
+            if site in self._varying:
+                self._dependence.add(result)
         if name in READS:
             file, line = calling_line()
             known = self._is_constant(args)
@@ -136,6 +148,10 @@ class _Recorder(TorchFunctionMode):
 def _storages(values: Any) -> list[Any]:
     tensors = [leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, Tensor)]
     return [tensor.untyped_storage() for tensor in tensors if tensor.layout == torch.strided]
+
+
+def _is_new_scalar(result: Any, args: Any) -> bool:
+    return isinstance(result, Tensor) and result.numel() == 1 and all(result is not argument for argument in args)
 
 
 def _later_indices(index: Any) -> tuple[Any, ...]:

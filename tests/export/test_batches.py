@@ -60,3 +60,11 @@ def test_a_saved_program_keeps_a_guard_that_is_no_bound(tmp_path):
 def test_a_limit_on_elements_gives_the_exact_end(limit, row):
     program = trace(doubled_if(lambda n: n * row > limit + 0.5), (noise(2, 4),), [True])
     assert batch_range(traced_conditions(program), 2) == BatchRange(1, limit // row)
+
+
+@pytest.mark.parametrize("count", [lambda x: torch.ones(x.shape[0]).sum(), lambda x: torch.tensor(x.shape[0])])
+def test_a_branch_on_a_tensor_that_counts_the_batch_is_not_frozen(tmp_path, count):
+    model, large = Function(lambda x: x * 2 if count(x) > 256 else x + 1), torch.ones(300, 4)
+    with pytest.raises(DgdeployError):
+        to_onnx(model, (torch.ones(2, 4),), tmp_path / "m.onnx")
+        Session.load(tmp_path / "m.onnx", device="cpu").run({"x": large.numpy()})
