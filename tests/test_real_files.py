@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from dgdeploy.data.copies import with_digests
 from dgdeploy.data.pixels import load_pixels
+from dgdeploy.data.samples import Sample
 from dgdeploy.evaluation import check_images
 from dgdeploy.runtime import Classifier
 from dgdeploy.training import load_recipe, train
@@ -108,8 +110,10 @@ def test_eval(cli, data, expected, tmp_path, as_table):
     result = json.loads(cli("eval", MODEL, root, "--json", "--batch-size", 1, *CPU).stdout)
     assert as_table or (names_bad_files(str(result["unreadable"])) and len(result["unreadable"]) == len(BAD))
     assert list(result["domains"]) == DOMAINS
+    samples = with_digests([Sample(path, *place) for path, place in places.items()])
+    once = {(one.domain, one.label, one.digest): one for one in samples}.values()  # many forms hold the same pixels
     for domain, figures in result["domains"].items():
-        right = [expected[path].label == label for path, (its, label) in places.items() if its == domain]
+        right = [expected[one.path].label == one.label for one in once if one.domain == domain]
         assert (figures["count"], figures["accuracy"]) == (len(right), pytest.approx(np.mean(right)))
 
 
