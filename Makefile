@@ -23,6 +23,8 @@ constraints: $(SETUP)
 	head -1 constraints.txt > constraints.new
 	$(PYTHON) -m pip freeze --exclude-editable >> constraints.new
 	mv constraints.new constraints.txt
+	$(PYTHON) -m uv pip compile edge/pyproject.toml --extra cpu --extra reports --extra serve --python-version 3.10 \
+		--only-binary onnxruntime --upgrade --no-header --no-annotate --quiet --output-file edge/constraints.txt
 
 edge-check: $(SETUP)
 	$(PYTHON) -m checks.edge

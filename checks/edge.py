@@ -21,7 +21,7 @@ EDGE = ROOT / "edge"
 MOST_MEGABYTES = 300  # with [cpu] alone
 MOST_SERVED = 64
 PIPS_OWN = {"pip", "setuptools", "pkg_resources"}
-OLDEST_ONNX_RUNTIME = "onnxruntime==1.23.*"
+CONSTRAINTS = EDGE / "constraints.txt"  # for Python 3.10, on which ONNX Runtime is 1.23, the oldest supported
 
 
 def main(arguments: list[str]) -> None:
@@ -52,10 +52,10 @@ def install(work: Path) -> Path:
 def add_extras(work: Path, extras: str) -> float:
     """Returns the megabytes that are then installed."""
     (wheel,) = work.glob("dgdeploy_edge-*.whl")
-    run(work / "venv" / "bin" / "pip", "install", f"{wheel}[{extras}]", OLDEST_ONNX_RUNTIME)
+    run(work / "venv" / "bin" / "pip", "install", f"{wheel}[{extras}]", "--constraint", CONSTRAINTS)
     (packages,) = work.glob("venv/lib/*/site-packages")
     size = sum(megabytes(entry) for entry in packages.iterdir() if entry.name not in PIPS_OWN)
-    print(f"{wheel.name}[{extras}] with {OLDEST_ONNX_RUNTIME}: {size:.0f} MB, besides pip and setuptools")
+    print(f"{wheel.name}[{extras}]: {size:.0f} MB, besides pip and setuptools")
     return size
 
 

@@ -17,6 +17,7 @@ from dgdeploy.export import Preprocessing, export_classifier
 from dgdeploy.export.activation import with_logits
 from dgdeploy.nn import PCNorm, SCNorm, create_model
 from dgdeploy.runtime import Classifier
+from tests.fft import Function
 
 SIZE = Preprocessing(height=32, width=48, mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4))
 
@@ -108,18 +109,9 @@ def test_probabilities_are_not_taken_for_logits(tmp_path):
         )
 
 
-class Ending(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
 @pytest.mark.parametrize(
     "ending",
-    [nn.Sigmoid(), Ending(lambda x: (x * x.sigmoid() * 3)[..., None].sigmoid_().flatten(1))],
+    [nn.Sigmoid(), Function(lambda x: (x * x.sigmoid() * 3)[..., None].sigmoid_().flatten(1))],
     ids=["module", "after another sigmoid"],
 )
 def test_a_model_that_ends_in_a_sigmoid_gives_its_own_confidences(tiny_data, tmp_path, ending):
@@ -132,7 +124,9 @@ def test_a_model_that_ends_in_a_sigmoid_gives_its_own_confidences(tiny_data, tmp
     assert dict(prediction.top) == pytest.approx(dict(zip(["no", "yes"], expected, strict=True)), abs=1e-5)
 
 
-@pytest.mark.parametrize("ending", [nn.Hardsigmoid(), Ending(lambda x: 1 / (1 + (-x).exp()))], ids=["hard", "by hand"])
+@pytest.mark.parametrize(
+    "ending", [nn.Hardsigmoid(), Function(lambda x: 1 / (1 + (-x).exp()))], ids=["hard", "by hand"]
+)
 def test_other_confidences_are_not_taken_for_logits(tmp_path, ending):
     with pytest.raises(DgdeployError, match="without its last activation"):
         export_classifier(own_network().append(ending), tmp_path / "m.onnx", classes=["a", "b"], preprocessing=SIZE)
