@@ -19,7 +19,9 @@ def path(tmp_path):
 
 
 def test_each_kind_of_input_finds_the_fault_that_it_is_for(path, monkeypatch):
-    monkeypatch.setattr(spectra, "without_noise", lambda spectrum, *_: spectrum)
+    monkeypatch.setattr(
+        spectra, "transform_without_noise", lambda x, transform, lowering, _: lowering.transform(x, transform)
+    )
     monkeypatch.setitem(elementary.BINARY, "hypot", lambda x, y: (x * x + y * y) / (x * x + y * y).sqrt())
     monkeypatch.setitem(elementary.BINARY, "logaddexp", lambda x, y: (x.exp() + y.exp()).log())
     monkeypatch.setitem(elementary.UNARY, "log1p", lambda x: (x + 1).log())

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dgdeploy.export.lowerings.base import Axis, Lowering, Transform
 from dgdeploy.export.rewriting import arithmetic, elementary
-from dgdeploy.export.rewriting.empty_bins import without_noise
+from dgdeploy.export.rewriting.empty_bins import transform_without_noise
 from dgdeploy.export.rewriting.patchwork import Patchwork
 from dgdeploy.export.rewriting.positions import mirror, narrow
 from dgdeploy.export.rewriting.values import Dense, Lazy, Pair, UnsupportedError, Value, force, is_complex, resized
@@ -48,8 +48,7 @@ class Pending(Lazy):
             return self.lowering.transform(self.signal, self.transform)
         axes = self.transform.axes
         led = tuple(replace(axis, outputs=(0, *axis.outputs)) if axis.outputs[0] else axis for axis in axes)
-        result = self.lowering.transform(self.signal, replace(self.transform, axes=led))
-        result = without_noise(result, [axis.dim for axis in axes], self.fill)
+        result = transform_without_noise(self.signal, replace(self.transform, axes=led), self.lowering, self.fill)
         for axis in axes:
             if axis.outputs[0]:
                 result = narrow(result, axis.dim, 1, len(axis.outputs) + 1)

@@ -38,3 +38,13 @@ def test_clearing_makes_nothing_infinite_that_noise_kept_finite():
 
 def test_a_linear_filter_pays_nothing():
     assert "Less" not in operators(graph_of(lambda x: fft.irfft2(fft.rfft2(x) * 1j).relu(), noise(2, 8, 8)))
+
+
+@pytest.mark.parametrize("make_signal", [lambda x: x, lambda x: torch.complex(x, x.flip(-1))], ids=["real", "complex"])
+def test_a_small_signal_on_a_large_offset_keeps_its_bins(make_signal):
+    def log_spectrum(x):
+        return (fft.fft(make_signal(x)).abs() + 1e-6).log()
+
+    readings = 1013 + 0.05 * noise(8, 1024)
+    [actual] = run_graph(graph_of(log_spectrum, noise(2, 1024)), readings)
+    np.testing.assert_allclose(actual, log_spectrum(readings.double()), rtol=0, atol=1e-2)
