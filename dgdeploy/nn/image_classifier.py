@@ -48,7 +48,7 @@ class ImageClassifier(nn.Module):
         layer_inputs: list[Tensor] = []
         hooks = [
             module.register_forward_pre_hook(lambda _, inputs: layer_inputs.append(inputs[0]))
-            for module in possible_heads(self.network)
+            for module in self._possible_heads()
         ]
         try:
             logits = self.network(images)
@@ -61,11 +61,10 @@ class ImageClassifier(nn.Module):
             )
         return logits, _pooled(layer_inputs[-1] if layer_inputs else logits)
 
-
-def possible_heads(network: nn.Module) -> list[nn.Module]:
-    """Linear layers, or else convolutions. The one that runs last is the head."""
-    modules = list(network.modules())
-    return [m for m in modules if isinstance(m, nn.Linear)] or [m for m in modules if isinstance(m, nn.Conv2d)]
+    def _possible_heads(self) -> list[nn.Module]:
+        """Linear layers, or else convolutions. The one that runs last is the head."""
+        modules = list(self.network.modules())
+        return [m for m in modules if isinstance(m, nn.Linear)] or [m for m in modules if isinstance(m, nn.Conv2d)]
 
 
 def load_network(run: Path, info: ClassifierInfo, weights: bytes) -> nn.Module:

@@ -162,3 +162,15 @@ def test_files_that_loaders_read_differently_need_the_users_word(tmp_path):
     expected = network(torch.tensor(normalised(pixels[None], SIZE)))[0].detach()
     [scores] = Classifier.load(out, device="cpu").score_files(tmp_path / "0.png")
     np.testing.assert_allclose(scores.logits, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "score",
+    [nn.functional.linear, lambda x, p: x @ p.T, lambda x, p: torch.cosine_similarity(x[:, None], p, dim=2)],
+    ids=["linear", "matmul", "cosine"],
+)
+def test_cosines_with_prototypes_are_logits(score):
+    prototypes = nn.functional.normalize(torch.rand(3, 2))
+    head = Function(lambda x: score(nn.functional.normalize(x.abs()), prototypes))
+    network = own_network().append(head).eval()
+    assert with_logits(network, torch.randn(2, 3, 8, 8)) == (network, "softmax")
