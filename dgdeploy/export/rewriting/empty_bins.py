@@ -26,7 +26,7 @@ def transform_without_noise(signal: Dense, transform: Transform, lowering: Lower
         return _cleared(lowering.transform(signal, transform), dims, fill)
     # The noise of a large offset would be as large as a small signal's real bins, so the mean goes round the product.
     mean = each_part(signal, lambda part: part.mean(dims, keepdim=True))
-    centred = Pair(signal.real - mean.real, signal.imag - mean.imag) if isinstance(signal, Pair) else signal - mean
+    centred = Pair(signal.real - mean.real, signal.imag - mean.imag) if isinstance(signal, Pair) else signal - mean.real
     total = each_part(mean, lambda part: part * (transform.scale * math.prod(axis.length for axis in transform.axes)))
     # By Parseval's theorem, since only some bins may be computed. It stays above zero, so that a flat signal is filled.
     mean_power = _power(centred).sum(dims, keepdim=True) * transform.scale**2 + _power(total) * NEGLIGIBLE
