@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 from dgdeploy.evaluation.parity.tensors import TOLERANCES
 
 
-def varied(arguments: Any, seed: int) -> Any:
+def varied(arguments: Any, seed: int, gain: float = 1.0) -> Any:
     """New arguments on the CPU. Each real tensor is moved about within its range, as examples are often zeros."""
     generator = torch.Generator().manual_seed(seed)
 
@@ -20,7 +20,7 @@ def varied(arguments: Any, seed: int) -> Any:
             return example
         low, high = example.real.min(), example.real.max()
         noise = torch.rand(example.shape, dtype=example.dtype, generator=generator)
-        return (example + low + noise * (high - low if high > low else 1)) / 2
+        return (example + low + noise * (high - low if high > low else 1)) / 2 * gain
 
     return pytree.tree_map_only(Tensor, moved, arguments)
 

@@ -13,6 +13,7 @@ from dgdeploy.export.state import require_no_state
 from tests.fft import noise
 
 SILENCE = torch.zeros(1, 8)
+COUNTS = {"calls": 0}
 
 
 class Keeper(nn.Module):
@@ -22,7 +23,9 @@ class Keeper(nn.Module):
         self.register_buffer("line", torch.zeros(1, 80))
         self.last, self.calls, self.window = torch.zeros(1, 8), 0, None
         self.helper = SimpleNamespace(queue=deque([torch.zeros(1, 8)] * 5))
-        self.history = []
+        self.history, self.recent = [], deque(maxlen=3000)
+        self.register_buffer("peak", torch.tensor(32768.0))
+        self.register_buffer("ticks", torch.tensor(0))
 
     def forward(self, x):
         return self.step(self, x)
@@ -59,6 +62,55 @@ def first_frame(model, x):
     return x - model.window
 
 
+def once_full(model, x):
+    model.recent.append(x)
+    return x - model.recent[0] if len(model.recent) == model.recent.maxlen else x
+
+
+def peak_hold(model, x):
+    return x / model.peak.copy_(torch.maximum(model.peak, x.max()))
+
+
+def lowest(model, x):
+    model.last = torch.minimum(model.last, x)
+    return x - model.last
+
+
+def every_thousandth(model, x):
+    model.calls += 1
+    return x * 2 if model.calls % 1000 == 0 else x
+
+
+def every_thousandth_tick(model, x):
+    return x * (model.ticks.add_(1) % 1000 != 0)
+
+
+def twentieth(model, x):
+    model.calls += 1
+    return x * 2 if model.calls == 20 else x
+
+
+def global_warm_up(model, x):
+    COUNTS["calls"] += 1
+    return x * 2 if COUNTS["calls"] > 5000 else x
+
+
+def statistics(model, x):
+    COUNTS["calls"] += 1
+    model.calls += 1
+    model.last += (x - model.last) / model.calls
+    model.peak.copy_(torch.maximum(model.peak, x.max()))
+    if model.calls % 100 == 0:
+        model.history.clear()
+    model.history.append(x)
+    return x * 2
+
+
+def constrained(model, x):
+    assert x.abs().max() <= 1
+    return x * model.peak.clamp_(max=1)
+
+
 def cache(model, x):
     model.window = torch.hann_window(8) if model.window is None else model.window
     return x * model.window
@@ -84,6 +136,12 @@ def records(model, x):
         (queue, "helper.queue"),
         (warm_up, "calls"),
         (first_frame, "window"),
+        (once_full, "recent'"),
+        (peak_hold, "peak"),
+        (lowest, "last"),
+        (every_thousandth, "calls"),
+        (every_thousandth_tick, "ticks"),
+        (twentieth, "calls"),
     ],
 )
 def test_state_in_a_module_is_refused_by_name(step, name, tmp_path):
@@ -93,9 +151,16 @@ def test_state_in_a_module_is_refused_by_name(step, name, tmp_path):
     assert not list(tmp_path.iterdir()) and not model.line.any() and not model.calls
 
 
-@pytest.mark.parametrize("step", [cache, scratch, records])
+@pytest.mark.parametrize("step", [cache, scratch, records, statistics, constrained])
 def test_what_no_later_output_reads_is_not_state(step):
     assert require_no_state(Keeper(step), (SILENCE,)) is None
+
+
+def test_a_global_count_is_refused_by_name_and_put_back():
+    before = COUNTS["calls"]
+    with pytest.raises(DgdeployError, match=r"keeps state between calls in .COUNTS\['calls'\]"):
+        require_no_state(Keeper(global_warm_up), (SILENCE,))
+    assert COUNTS["calls"] == before + 1  # the call that fills any cache
 
 
 def test_state_in_a_program_is_refused(tmp_path):
