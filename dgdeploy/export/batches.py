@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import SymExprPrinter
+from torch.overrides import TorchFunctionMode
 
 from dgdeploy.export.origins import is_model_code
 from dgdeploy.export.tracing_aids import is_dynamic
@@ -53,9 +54,11 @@ def batch_range(conditions: Sequence[str], around: int) -> BatchRange | None:
 
 def traced_conditions(program: ExportedProgram) -> list[str]:
     """Python expressions in `batch`, for a program that was traced in this process."""
-    conditions = []
-    for guard in _batches(program)[0].node.shape_env.guards:
-        condition = re.sub(r"\bs\d+\b", "batch", SymExprPrinter().doprint(guard.expr))
+    conditions, shapes = [], _batches(program)[0].node.shape_env
+    for guard in shapes.guards:
+        if not (expression := shapes.replace(guard.expr)).free_symbols:  # as of an int argument, which is a constant
+            continue
+        condition = re.sub(r"\bs\d+\b", "batch", SymExprPrinter().doprint(expression))
         file = getattr(guard.sloc.framework_loc, "filename", "")
         # PyTorch also compares sizes to lay out memory, which changes no value.
         if is_model_code(file) or not ("!=" in condition or any(part in file for part in _LAYOUT_CODE)):
@@ -74,6 +77,33 @@ def stored_conditions(program: ExportedProgram) -> list[str]:
         if str(symbol) in symbols and bounds.upper < sys.maxsize:
             conditions.append(f"batch <= {bounds.upper}")
     return list(dict.fromkeys(conditions))
+
+
+class LongSlices(TorchFunctionMode):
+    """Traces `x[:8]` as `x[:min(8, len(x))]` where the examples have fewer rows. PyTorch would assume so for good."""
+
+    def __init__(self, example_rows: int) -> None:
+        super().__init__()
+        self._rows = max(example_rows, 2)  # tracing assumes as many
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in ("__getitem__", "__setitem__"):
+            x, index = args[0], list(args[1]) if isinstance(args[1], tuple) else [args[1]]
+            if all(item is None or item is ... or type(item) in (int, slice) for item in index):
+                axis, places = 0, [place for place, item in enumerate(index) if item is not None]
+                for place in places:
+                    if isinstance(index[place], slice) and axis < x.ndim and is_dynamic(x.shape[axis]):
+                        index[place] = self._within(index[place], x.shape[axis])
+                    axis += x.ndim - len(places) + 1 if index[place] is ... else 1
+                args = (x, tuple(index), *args[2:])
+        return func(*args, **(kwargs or {}))
+
+    def _within(self, rows: slice, size: Any) -> slice:
+        if isinstance(rows.stop, int) and rows.stop > self._rows:
+            return slice(rows.start, torch.sym_min(rows.stop, size), rows.step)
+        if isinstance(rows.start, int) and -rows.start > self._rows:
+            return slice(size - torch.sym_min(-rows.start, size), rows.stop, rows.step)
+        return rows
 
 
 def _batches(program: ExportedProgram) -> list[Any]:

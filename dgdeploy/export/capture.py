@@ -18,7 +18,7 @@ from torch.export.graph_signature import InputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
 from dgdeploy.errors import DgdeployError, first_line
-from dgdeploy.export.batches import batch_range, traced_conditions
+from dgdeploy.export.batches import LongSlices, batch_range, traced_conditions
 from dgdeploy.export.origins import source_line
 from dgdeploy.export.rehearsal import Readings, Rehearsal, Replay, Site, differing, rehearse
 from dgdeploy.export.tracing_aids import is_dynamic, traceable_libraries
@@ -82,11 +82,12 @@ def trace(
 ) -> ExportedProgram:
     """An input that is marked as batched stays dynamic if the model lets it."""
     shapes, replay = ShapesCollection(), Replay(readings or {})
+    slices = LongSlices(example_batch(arguments, batched) if any(batched) else 0)
     arguments = with_batch(arguments, batched, max(batch, 2))  # tracing takes a size of 1 to be fixed
     for tensor in compress(tensors_in(arguments), batched):
         shapes[tensor] = {0: Dim.AUTO}
     try:
-        with torch.no_grad(), traceable_libraries(replay.files_calling_len), replay:
+        with torch.no_grad(), traceable_libraries(replay.files_calling_len), slices, replay:
             return torch.export.export(module, arguments, dynamic_shapes=shapes, strict=False)
     except DgdeployError:
         raise

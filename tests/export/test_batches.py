@@ -1,3 +1,4 @@
+import onnxruntime
 import pytest
 import torch
 from hypothesis import given, settings
@@ -35,12 +36,31 @@ def test_a_batch_beyond_a_branch_is_refused(tmp_path):
         (Function(lambda x: torch.cat([rows - rows.mean(0) for rows in x.split(256)])), 2, 1, 256),
         (Function(lambda x: (torch._check(x.shape[0] <= 40), x * 2)[1]), 2, 1, 40),
         (Function(lambda x: x[1:] - x[:-1]), 2, 1, None),
+        (Function(lambda x: x + torch.fft.fft(x[:4], dim=0).abs().sum(0)), 6, 4, None),
     ],
 )
 def test_the_range_holds_the_examples(model, example, least, greatest, tmp_path):
     to_onnx(model, (noise(example, 4),), tmp_path / "model.onnx")
     export = Session.load(tmp_path / "model.onnx", device="cpu").manifest.export
     assert (export.min_batch, export.max_batch) == (least, greatest)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x - x[:8].mean(0),
+        lambda x: x - x[:16, :1].sum(0) / x[:16].shape[0],
+        lambda x: x - torch.fft.irfft(torch.fft.rfft(x)[-8:].mean(0)),
+        lambda x: x.T[..., :8].mean(1) + x,
+    ],
+)
+def test_a_slice_that_is_longer_than_the_examples_holds_at_every_size(function, tmp_path):
+    to_onnx(Function(function), (noise(2, 4),), tmp_path / "model.onnx")
+    export = Session.load(tmp_path / "model.onnx", device="cpu").manifest.export
+    assert (export.min_batch, export.max_batch) == (1, None)
+    plain = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
+    for x in (noise(size, 4) for size in (1, 2, 8, 9, 20)):
+        assert_close(plain.run(None, {"x": x.numpy()})[0], function(x))
 
 
 @pytest.mark.parametrize(("condition", "example"), [(lambda n: n % 2 == 0, 2), (lambda n: n == 1, 1)])
