@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import wraps
 from types import MethodType, ModuleType
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch import Tensor, fx, nn
@@ -13,6 +14,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from dgdeploy.errors import DgdeployError, first_line
+
+# Calls such as `torch.cuda.FloatTensor(64)` reach no function mode.
+CPU_TYPES = {name: getattr(torch, name) for name in dir(torch.cuda) if name.endswith("Tensor") and hasattr(torch, name)}
 
 
 class Slot(NamedTuple):
@@ -42,6 +46,7 @@ def inference_copy(module: nn.Module) -> nn.Module:
             "Remove the attribute that cannot, or export a .pt2 program of the model.",
         ) from error
     for child in copied.modules():
+        vars(child).update(dict.fromkeys(("cuda", "cpu", "to"), MethodType(_stay_on_cpu, child)))
         if isinstance(child, nn.DataParallel):
             child.device_ids = []  # it then calls its module directly
     if isinstance(copied.forward, MethodType):
@@ -75,10 +80,19 @@ def _has_members(value: Any) -> bool:
     return hasattr(value, "__dict__") and not isinstance(value, Tensor | ModuleType | type | fx.Graph)
 
 
+def _stay_on_cpu(module: nn.Module, *args: Any, **kwargs: Any) -> nn.Module:
+    """Stands in for a layer's `cuda`, `cpu` and `to`, since a layer cannot be moved while it is traced."""
+    dtypes = [getattr(value, "dtype", value) for value in (*args, *kwargs.values())]
+    for dtype in dtypes:
+        if isinstance(dtype, torch.dtype) and any(weight.dtype != dtype for weight in module.parameters()):
+            nn.Module.to(module, dtype)
+    return module
+
+
 def _without_cuda(forward: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(forward)
     def on_cpu(*args: Any, **kwargs: Any) -> Any:
-        with _CpuForCuda():
+        with _CpuForCuda(), mock.patch.multiple(torch.cuda, **CPU_TYPES):
             return forward(*args, **kwargs)
 
     return on_cpu
@@ -95,6 +109,8 @@ class _CpuForCuda(TorchFunctionMode):
             args = (args[0], "cpu", *args[2:])
         elif name == "type" and len(args) > 1 and getattr(args[1], "is_cuda", False) and isinstance(args[1], type):
             args = (args[0], args[1].dtype, *args[2:])  # type: ignore[attr-defined]
+        elif name == "type" and len(args) > 1 and isinstance(args[1], str):
+            args = (args[0], args[1].replace(".cuda", ""), *args[2:])
         if kwargs.get("device") is not None:
             kwargs["device"] = "cpu"
         if pytree.tree_any_only(Tensor, lambda x: x.is_cuda, (args, kwargs)):

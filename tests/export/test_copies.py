@@ -40,3 +40,21 @@ def test_a_model_on_the_gpu_exports_and_stays_there(tmp_path):
     x = noise(3, 3, 8, 8, seed=1)
     with Session.load(tmp_path / "tensor.onnx", device="cpu") as session:
         assert_close(session.run({"x": x.numpy()})["output"], ForGpu("cpu")(x))
+
+
+class Mover(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 4), nn.Linear(4, 4)
+
+    def forward(self, x):
+        x = self.second.to(x.device)(self.first.cuda()(x)).type("torch.cuda.FloatTensor")
+        return x + torch.cuda.FloatTensor(4).fill_(1) + torch.cuda.LongTensor([1, 2, 3, 4])
+
+
+def export_a_mover(path):
+    return to_onnx(Mover(), (noise(2, 4).to(ADA),), path).passed
+
+
+def test_a_model_may_move_its_layers_and_make_cuda_tensors_as_it_runs(tmp_path):
+    assert on_hollow_gpus(export_a_mover, tmp_path / "model.onnx")
