@@ -150,6 +150,8 @@ def _open_onnx(path: Path, accept_changed: bool) -> Artifact:
     if manifest.export.checked_as_written or manifest.export.graph_digest != digest(graph):
         read_onnx(path)  # which refuses one that is too damaged to load
         cause = f"{path} is damaged, or another tool has changed it since it was exported"
+        if not manifest.export.probe:
+            raise DgdeployError(f"{cause}, and it has no probe to check that by", "Copy or export it again.")
         if not accept_changed:
             raise DgdeployError(
                 cause,

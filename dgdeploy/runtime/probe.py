@@ -52,8 +52,7 @@ def check_probe(session: "Session", *, strict: bool = False) -> None:
         )
     batch = session.nearest_batch(BATCH)
     results = [session.run(probe_feeds(session.inputs, probe.ranges, seed, batch)) for seed in probe.seeds]
-    # An older INT8 probe was recorded from an edited graph, which rounds differently.
-    is_repeatable = strict and (export.checked_as_written or export.precision != "int8")
+    is_repeatable = strict and export.checked_as_written  # an older probe may come from an edited graph
     wanted = (STRICT_TOLERANCE if is_repeatable else TOLERANCE)[session.checked_as or export.precision]
     share = wanted / TOLERANCE[export.precision]
     for name, expected in probe.outputs.items():

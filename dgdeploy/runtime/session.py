@@ -190,8 +190,6 @@ def _require_same_outputs(artifact: Artifact, session: Session) -> None:
     """The probe was recorded in ONNX Runtime on a CPU, so only there can it tell a small change from rounding."""
     remedy = "The file has changed since it was exported: copy or export it again."
     try:
-        if not (artifact.manifest and artifact.manifest.export and artifact.manifest.export.probe):
-            raise DgdeployError(f"{artifact.path} has no probe to check it by", remedy)
         if (session.backend.name, session.backend.device) == ("onnxruntime", "cpu"):
             session._check_probe(remedy, strict=True)
         else:

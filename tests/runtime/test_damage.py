@@ -139,7 +139,7 @@ def test_a_changed_graph_needs_the_option_a_probe_and_its_own_inputs(linear_onnx
     with pytest.raises(DgdeployError, match=r"changed\.onnx fails its probe: its inputs"):
         Session.load(save_with(onnx.load(huge), fields, path), device="cpu", accept_changed=True)
     fields["export"]["probe"] = None
-    with pytest.raises(DgdeployError, match=r"changed\.onnx has no probe"):
+    with pytest.raises(DgdeployError, match=r"changed\.onnx is damaged.*no probe"):
         Session.load(save_with(onnx.load(linear_onnx), fields, path), device="cpu", accept_changed=True)
 
 
