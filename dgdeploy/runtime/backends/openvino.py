@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from queue import SimpleQueue
 from types import ModuleType
 from typing import Any
@@ -14,6 +15,8 @@ from dgdeploy.errors import DgdeployError
 from dgdeploy.manifest import TensorSpec
 from dgdeploy.runtime.artifact import Artifact, graph_specs, read_onnx
 from dgdeploy.runtime.backends.base import Backend, Tensors
+from dgdeploy.runtime.graph.edits import bypass
+from dgdeploy.runtime.graph.int8 import idle_clips
 
 TELEMETRY_MODULE = "openvino_telemetry"
 SETTINGS: dict[str, object] = {
@@ -45,8 +48,11 @@ def check(name: str, device: str) -> str:
 def load(artifact: Artifact, device: str) -> Backend:
     graph = read_onnx(artifact.path)
     inputs, outputs = graph_specs(graph)
-    # OpenVINO does not expand the functions of the custom-op lowering.
-    source = inline_local_functions(graph).SerializeToString() if graph.functions else artifact.path
+    source: Path | bytes = artifact.path
+    # OpenVINO does not expand the custom-op lowering's functions, and each clip would cost it a pass over a map.
+    if (clips := idle_clips(graph.graph)) or graph.functions:
+        bypass(graph.graph, clips)
+        source = inline_local_functions(graph).SerializeToString()
     try:
         backend = OpenVinoBackend(openvino.Core().read_model(source), inputs, outputs)
     except RuntimeError as error:

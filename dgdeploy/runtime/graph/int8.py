@@ -18,11 +18,9 @@ def fit_to_gpu(model: onnx.ModelProto) -> bool:
     are not INT8 use tensor cores too.
     """
     graph = model.graph
-    sources = {node.output[0]: node.input[0] for node in graph.node if node.input}
-    unrounded = {}
-    for node in graph.node:
-        if is_marked(node, CPU_ONLY):
-            unrounded[node.output[0]] = sources[node.input[0]] if node.op_type in ROUNDING else node.input[0]
+    sources = {node.output[0]: node.input[0] for node in graph.node if node.op_type in ROUNDING}
+    pairs = (node for node in graph.node if node.op_type in ROUNDING and is_marked(node, CPU_ONLY))
+    unrounded = idle_clips(graph) | {node.output[0]: sources[node.input[0]] for node in pairs}
     if not (unrounded or any(is_marked(node, HALF_ON_GPU) for node in graph.node)):
         return False
     bypass(graph, unrounded)
@@ -31,6 +29,13 @@ def fit_to_gpu(model: onnx.ModelProto) -> bool:
         nodes += _in_half(node) if is_marked(node, HALF_ON_GPU) else [node]
     replace_nodes(graph, nodes)
     return True
+
+
+def idle_clips(graph: onnx.GraphProto) -> dict[str, str]:
+    """The output and the input of each clip that changes nothing, and is there to steer a plain ONNX Runtime."""
+    return {
+        node.output[0]: node.input[0] for node in graph.node if node.op_type == "Clip" and is_marked(node, CPU_ONLY)
+    }
 
 
 def _in_half(node: onnx.NodeProto) -> list[onnx.NodeProto]:

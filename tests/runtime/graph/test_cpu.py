@@ -97,7 +97,7 @@ def test_an_int8_layer_gives_every_bit_that_the_stored_graph_does(name, batch, h
     levels[:, 3:5] = 128  # a dead channel, and one that is nearly so
     levels[:, 4, 0, 0] = 129
     edited = for_cpu(model, keep_channels_last)
-    assert operators(edited)["Reshape"] == 2
+    assert operators(edited)["Reshape"] == (2 if name == "shift" else 3)
     np.testing.assert_array_equal(*(outputs(graph, {"levels": levels})["y"] for graph in (edited, model)))
 
 

@@ -44,8 +44,9 @@ def _style_norm(graph: GraphEditor, layer: ScaledSum, norm: NodeProto) -> None:
     if not (source := graph.made_by(layer.x, "DequantizeLinear")):
         return
     channels, height, width = layer.shape
-    levels = graph.add("Reshape", source.input[0], np.array([0, channels, height * width]))
-    x = graph.add("DequantizeLinear", levels, *source.input[1:])
+    levels = graph.add("Reshape", source.input[0], np.array([0, channels, height * width, 1]))
+    restored = graph.add("DequantizeLinear", levels, *source.input[1:])
+    x = graph.add("Reshape", restored, np.array([0, 0, -1]))  # as its one reader, or it would run once for each
     attributes = {attribute.name: attribute.f for attribute in norm.attribute}
     normalised = graph.add("InstanceNormalization", x, *norm.input[1:], **attributes)
     result = graph.add("Add", normalised, graph.add("Mul", x, layer.scale[..., 0]))

@@ -5,7 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from dgdeploy.runtime.graph.edits import bypass, replace_nodes
-from dgdeploy.runtime.graph.int8 import CPU_ONLY, ROUNDING, is_marked
+from dgdeploy.runtime.graph.int8 import ROUNDING, idle_clips
 
 UNSIGNED_ZERO = "dgdeploy.unsigned_zero"
 
@@ -13,6 +13,7 @@ UNSIGNED_ZERO = "dgdeploy.unsigned_zero"
 def make_unsigned(model: onnx.ModelProto) -> None:
     """Activations become unsigned, with zero at 128. A Relu then clips the integers, and is never seen in float."""
     graph = model.graph
+    bypass(graph, idle_clips(graph))
     constants = {tensor.name: tensor for tensor in graph.initializer}
     graph.initializer.append(numpy_helper.from_array(np.array(128, np.uint8), UNSIGNED_ZERO))
     restorers: dict[str, onnx.NodeProto] = {}  # a float value -> the DQ that makes it
@@ -25,8 +26,6 @@ def make_unsigned(model: onnx.ModelProto) -> None:
             clipped = f"{node.output[0]}.clipped"
             nodes.append(helper.make_node("Clip", [source.input[0], UNSIGNED_ZERO], [clipped]))
             node = helper.make_node("DequantizeLinear", [clipped, *source.input[1:]], node.output)
-        if node.op_type == "Clip" and source and is_marked(node, CPU_ONLY):
-            node = helper.make_node("DequantizeLinear", source.input, node.output)
         if node.op_type == "DequantizeLinear" and node.input[0] not in constants:
             restorers[node.output[0]] = node
         if node.op_type == "QuantizeLinear" and source:
