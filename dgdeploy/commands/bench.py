@@ -29,9 +29,7 @@ def bench(
     ] = None,
     domain: options.Domains = None,
     layout: options.DataLayout = None,
-    skip_unknown_classes: Annotated[
-        bool, typer.Option("--skip-unknown-classes", help="Leave out images of classes that a model lacks.")
-    ] = False,
+    skip_unknown_classes: options.SkipUnknownClasses = False,
     report: options.Report = None,
     backends: Annotated[
         list[str] | None,

@@ -19,9 +19,7 @@ def evaluate(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="Labelled images. Any form that train reads will do.")],
     domain: options.Domains = None,
     layout: options.DataLayout = None,
-    skip_unknown_classes: Annotated[
-        bool, typer.Option("--skip-unknown-classes", help="Leave out images of classes that a model lacks.")
-    ] = False,
+    skip_unknown_classes: options.SkipUnknownClasses = False,
     include_training_images: Annotated[
         bool, typer.Option("--include-training-images", help="Also score the images that the model was trained on.")
     ] = False,

@@ -43,3 +43,6 @@ BitDepth = Annotated[
         metavar="N", help="The camera's depth, for 16-bit files that do not state it.  [default: the model's]"
     ),
 ]
+SkipUnknownClasses = Annotated[
+    bool, typer.Option("--skip-unknown-classes", help="Leave out images of classes that a model lacks.")
+]

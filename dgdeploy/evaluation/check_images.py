@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dgdeploy.choices import Precision
 from dgdeploy.data.copies import content_digest
 from dgdeploy.data.datasets import read_described
 from dgdeploy.data.datasets.names import find_again
@@ -27,6 +28,7 @@ from dgdeploy.manifest import ClassifierInfo, Preprocessing
 log = logging.getLogger(__name__)
 
 GENERATED_COUNT = 32
+PASS_REAL_IMAGES = "Pass --data DIR (`data=` in Python) with a few hundred images like those that it will see."
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,14 @@ def for_parity(
     log.info("Checking on generated images, since no real ones are at hand; --data DIR gives a stronger check")
     arrays = generated_images(GENERATED_COUNT, size.height, size.width)
     return [CheckImage(array, f"generated image {index}", generated=True) for index, array in enumerate(arrays)]
+
+
+def require_real_below_fp32(images: Sequence[CheckImage], precision: Precision) -> None:
+    """Generated images say little about rounding on real ones."""
+    if precision != "fp32" and images[0].generated:
+        raise DgdeployError(
+            f"An {precision.upper()} classifier must be checked on real images, and none are at hand", PASS_REAL_IMAGES
+        )
 
 
 def read_sample(images: Sequence[CheckImage], count: int, preprocessing: Preprocessing) -> Readable:

@@ -122,11 +122,7 @@ def _export(
     images = (
         int8_images.parity if int8_images else check_images.for_parity(folder, run, info.classes, info.preprocessing)
     )
-    if precision != "fp32" and images[0].generated:
-        raise DgdeployError(
-            f"An {precision.upper()} classifier must be checked on real images, and none are at hand",
-            "Pass --data DIR (`data=` in Python) with a few hundred images like those that it will see.",
-        )
+    check_images.require_real_below_fp32(images, precision)
     reference, reference_name = reference_classifier(network, info)
     pixels = _example_pixels(info.preprocessing)
     if (count := reference.run(pixels)["logits"].shape[1]) != len(info.classes):

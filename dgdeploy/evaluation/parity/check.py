@@ -71,21 +71,20 @@ def check_parity(
             expected, name = Classifier(_load(trusted, "auto", reference_device)), str(reference)
         stack.enter_context(expected)
         first, second = (Classifier(one, bit_depth=bit_depth) for one in (expected.session, session))
+        check_images.require_real_below_fp32(images, coarsest([first.session.precision, second.session.precision]))
         if images[0].generated:
-            _require_no_need_of_real_images(first, second)
+            _require_same_reading(first, second)
         return compare_classifiers(first, second, images, count, reference_name=name, read_layers=read_layers)
 
 
-def _require_no_need_of_real_images(reference: Classifier, model: Classifier) -> None:
-    """Generated images are arrays at the model's size, and say little about rounding on real ones."""
-    remedy = "Pass --data DIR (`data=` in Python) with a few hundred images like those that it will see."
-    if (precision := coarsest([reference.session.precision, model.session.precision])) != "fp32":
-        raise DgdeployError(
-            f"An {precision.upper()} classifier must be checked on real images, and none are at hand", remedy
-        )
+def _require_same_reading(reference: Classifier, model: Classifier) -> None:
+    """Generated images are arrays at the model's size, so they pass by decoding and resizing."""
     first, second = (one.info.preprocessing.model_dump(exclude={"mean", "std"}) for one in (reference, model))
     if first != second:
-        raise DgdeployError("The models decode or resize images differently, which only real images can show", remedy)
+        raise DgdeployError(
+            "The models decode or resize images differently, which only real images can show",
+            check_images.PASS_REAL_IMAGES,
+        )
 
 
 def _load(artifact: Artifact, backend: BackendName, device: str, *, half: bool = False) -> Session:
